@@ -1,0 +1,47 @@
+"""fewlabel: the best model that a few labels allow, and a true report on it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from fewlabel.core.errors import UserError as UserError
+    from fewlabel.core.settings import Settings as Settings
+    from fewlabel.data.cohort import Cohort as Cohort
+    from fewlabel.models.model import Model as Model
+    from fewlabel.workflows.demo import demo as demo
+    from fewlabel.workflows.fit import fit as fit
+    from fewlabel.workflows.inspect import inspect as inspect
+    from fewlabel.workflows.load import from_arrays as from_arrays
+    from fewlabel.workflows.load import load as load
+    from fewlabel.workflows.predict import load_model as load_model
+    from fewlabel.workflows.predict import predict as predict
+    from fewlabel.workflows.run import Run as Run
+
+# Each is imported on first use, so that `fewlabel --help` does not wait for torch.
+_HOMES = {
+    "Cohort": "data.cohort",
+    "Model": "models.model",
+    "Run": "workflows.run",
+    "Settings": "core.settings",
+    "UserError": "core.errors",
+    "demo": "workflows.demo",
+    "fit": "workflows.fit",
+    "from_arrays": "workflows.load",
+    "inspect": "workflows.inspect",
+    "load": "workflows.load",
+    "load_model": "workflows.predict",
+    "predict": "workflows.predict",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Random transforms of whole batches, on the batch's device."""

@@ -1,0 +1,1 @@
+"""Arguments in, a workflow called, a summary printed."""

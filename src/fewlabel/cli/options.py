@@ -1,0 +1,59 @@
+"""Arguments and options, declared once so that they mean the same in every command."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fewlabel.core.errors import UserError
+
+
+def _sheet(text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel="Sheet and patients", **more)
+
+
+def _signals(text: str, **more: Any) -> Any:
+    return Option(help=text, rich_help_panel="Files and signals", **more)
+
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A folder of recordings, searched to any depth, or one file.")]
+Labels = Annotated[Path | None, Option(help="The label sheet: CSV, TSV or Excel.")]
+Unlabelled = Annotated[list[Path] | None, Option(help="A folder of other people's recordings. May be repeated.")]
+Minutes = Annotated[float | None, Option(help="The time budget. Chosen from the data's size if left out.")]
+Encoder = Annotated[str | None, Option(help="compact or xresnet1d50. Chosen from the device and budget if left out.")]
+LabelFraction = Annotated[float | None, Option(help="Keep this share of the development labels, by class.")]
+Task = Annotated[str | None, Option(help="class, multilabel or number. Read from the labels if left out.")]
+SettingsFile = Annotated[Path | None, Option(help="A TOML file, such as an earlier run's settings.toml.")]
+Seed = Annotated[int | None, Option(help="Seeds the split and all training. 0 if left out.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Quiet = Annotated[bool, Option("--quiet", help="Print nothing but errors.")]
+
+FileColumn = Annotated[str | None, _sheet("The header of the column of file paths.")]
+LabelColumn = Annotated[list[str] | None, _sheet("The header of the label column, or of several 0/1 columns.")]
+PatientColumn = Annotated[str | None, _sheet("The header of the patient column.")]
+DomainColumn = Annotated[str | None, _sheet("The header of the hospital, device or cohort column.")]
+Subgroup = Annotated[list[str] | None, _sheet("Another column to give results by. May be repeated.")]
+PatientFrom = Annotated[str | None, _sheet("'folder', or a regular expression that finds the patient in a path.")]
+OneFilePerPatient = Annotated[bool | None, _sheet("State that no patient has two files.", "--one-file-per-patient")]
+
+Channels = Annotated[list[str] | None, _signals("The channels to use, such as I,II,V1.")]
+ChannelMap = Annotated[list[str] | None, _signals("Let a file's channel stand in: II=MLII reads MLII as II.")]
+Rate = Annotated[float | None, _signals("Samples a second: of files that state none, or else to train at.")]
+Window = Annotated[float | None, _signals("The seconds that the model takes at once.")]
+Unit = Annotated[str | None, _signals("The unit of channels that state none, such as uV.")]
+Include = Annotated[list[str] | None, _signals("Read only paths that match this pattern. May be repeated.")]
+Exclude = Annotated[list[str] | None, _signals("Leave out paths that match this pattern. May be repeated.")]
+
+
+def keywords(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's arguments as its workflow takes them: only those given, with comma lists split."""
+    given = {name: value for name, value in arguments.items() if value not in (None, [], ())}
+    for name in {"channels", "channel_map", "label_column", "subgroup"} & set(given):
+        given[name] = [part.strip() for value in given[name] for part in value.split(",") if part.strip()]
+    if "channel_map" in given:
+        pairs = [[side.strip() for side in pair.split("=")] for pair in given["channel_map"]]
+        if any(len(pair) != 2 or not all(pair) for pair in pairs):
+            raise UserError("--channel-map takes pairs such as II=MLII: the name to use, then the file's own.")
+        given["channel_map"] = dict(pairs)
+    return given

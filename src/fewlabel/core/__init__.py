@@ -1,0 +1,1 @@
+"""Settings, errors, progress and atomic writes."""

@@ -1,0 +1,27 @@
+"""The errors that are the user's to fix."""
+
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in the input. The message names the file, the cause and what to do."""
+
+
+class UnusableFile(UserError):
+    """One file cannot be used; the others go on.
+
+    The message reads ``cause: detail``. The cause is a fixed phrase that a shared report may show. The detail may
+    quote the file, so it goes only into private tables.
+    """
+
+
+def cause_of(problem: str) -> str:
+    """The shareable part of an `UnusableFile` message."""
+    return problem.partition(":")[0]
+
+
+def some(values: Iterable[object], limit: int = 5) -> str:
+    """The first few values, for a message."""
+    texts = [str(value) for value in values]
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest

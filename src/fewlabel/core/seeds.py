@@ -1,0 +1,13 @@
+"""Digests, and the independent seeds made from them."""
+
+import hashlib
+
+
+def digest(*parts: object) -> str:
+    """A hash of the parts' text that is the same in every process."""
+    return hashlib.sha256("\0".join(map(str, parts)).encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def seed_for(seed: int, purpose: object) -> int:
+    """A seed of its own for each purpose, so that no draw depends on what ran before it."""
+    return int(digest(seed, purpose)[:15], 16)

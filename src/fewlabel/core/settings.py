@@ -1,0 +1,101 @@
+"""Every choice that shapes a run, and its TOML form."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import tomli_w
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+
+from fewlabel.core.errors import UserError
+from fewlabel.core.files import read_text
+
+TaskKind = Literal["class", "multilabel", "number"]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Strict(BaseModel):
+    """Plain data that refuses unknown keys, so that a misspelt one is never ignored."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @classmethod
+    def checked(cls, values: object, origin: object) -> Self:
+        """Validate `values`; a failure is a `UserError` that starts with `origin`."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".lstrip(": ") for fault in error.errors()]
+            raise UserError(f"{origin}: {'; '.join(faults)}.") from None
+
+    def replaced(self, **changes: Any) -> Self:
+        """A copy with those of `changes` that are not None."""
+        given = {name: value for name, value in changes.items() if value is not None}
+        return self.checked(self.model_dump() | given, "Invalid option")
+
+
+class Statements(Strict):
+    """What the user says where files are silent. `channel_map` gives the file's channel for each name to use."""
+
+    rate: Positive | None = None
+    unit: str | None = None
+    channel_map: dict[str, str] = {}
+
+
+class Reading(Statements):
+    """How files and their sheet are read."""
+
+    file_column: str | None = None
+    label_column: Names = ()
+    patient_column: str | None = None
+    domain_column: str | None = None
+    subgroup: Names = ()
+    patient_from: str | None = None
+    one_file_per_patient: bool = False
+    include: Names = ()
+    exclude: Names = ()
+
+    def statements(self) -> Statements:
+        return Statements(rate=self.rate, unit=self.unit, channel_map=self.channel_map)
+
+
+class Settings(Strict):
+    """What `fit` does. It works out each value left as None, and writes it down before acting on it."""
+
+    format: Literal[1] = 1
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    minutes: Positive | None = None
+
+    task: TaskKind | None = None
+    label_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    channels: Names | None = None
+    rate: Positive | None = None
+    window: Positive | None = None
+
+    rocket_features: Annotated[int, Field(ge=84, le=100_000)] | None = None
+    rocket_stride: PositiveInt | None = None
+    encoder: str | None = None
+    method: str = "simclr"
+    learning_rate: Positive = 5e-3
+    pretrain_batch_size: Annotated[int, Field(ge=2)] | None = None
+    pretrain_steps: PositiveInt | None = None
+    batch_size: Annotated[int, Field(ge=2)] | None = None
+    held_out_folds: Annotated[int, Field(ge=1, le=5)] | None = None
+    scratch_steps: PositiveInt | None = None
+    finetune_steps: PositiveInt | None = None
+
+    data: Reading = Reading()
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.checked(tomllib.loads(read_text(path)), path)
+        except tomllib.TOMLDecodeError as error:
+            raise UserError(f"{path} is not valid TOML: {error}.") from None
+
+    def to_toml(self) -> str:
+        """The plan in steps rather than minutes, and with no paths."""
+        plan = self.model_dump(exclude_none=True, exclude={"minutes", "data"})
+        data = self.data.model_dump(exclude_defaults=True, exclude={"include", "exclude"})
+        return tomli_w.dumps(plan | ({"data": data} if data else {}))

@@ -1,0 +1,20 @@
+"""Named tensors on disk. Nothing is ever pickled."""
+
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from fewlabel.core.files import atomic
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
+    # Copies, because the format takes neither shared memory nor channels-last strides.
+    plain = {name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()}
+    with atomic(path) as scratch:
+        scratch.write_bytes(safetensors.torch.save(plain))
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    return safetensors.torch.load(path.read_bytes())

@@ -1,0 +1,1 @@
+"""Cohort, contract, split, store and batches."""

@@ -1,0 +1,61 @@
+"""Training batches, written into buffers that never move."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewlabel.data.windows import Rows, Windows
+
+STEPS_PER_SHUFFLE = 256  # the order goes to the device in blocks, since each copy makes the host wait
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`x` has shape (batch, channels, time), in the contract's units; `target` is (batch, outputs)."""
+
+    x: Tensor
+    target: Tensor | None = None
+
+
+class BatchSource:
+    """Fills `batch` with windows of the recordings `items`, shuffled anew each epoch.
+
+    `targets` has a row for every recording in `windows`. What a step gets depends only on the seed and the step's
+    number, so a resumed run needs no saved order. A batch never holds a window twice, and shrinks to fit.
+    """
+
+    def __init__(
+        self, windows: Windows, items: Rows, size: int, device: torch.device, seed: int, targets: Tensor | None = None
+    ) -> None:
+        self.windows = windows
+        self.pool = windows.of(items)
+        self.size = min(size, len(self.pool))
+        self.seed = seed
+        self.device = device
+        self.targets = None if targets is None else targets[windows.item].to(device)
+        self.batch = Batch(
+            torch.zeros(self.size, windows.samples, windows.channels, device=device).mT,
+            None if targets is None else torch.zeros(self.size, targets.shape[1], device=device),
+        )
+        self._steps_per_epoch = len(self.pool) // self.size
+        self._epochs_per_block = math.ceil(STEPS_PER_SHUFFLE / self._steps_per_epoch)
+        self._block = -1
+
+    def fill(self, step: int) -> None:
+        block, position = divmod(step, self._epochs_per_block * self._steps_per_epoch)
+        if block != self._block:
+            self._shuffle(block)
+        index = self._order[position]
+        self.batch.x.copy_(self.windows.take(index))
+        if self.targets is not None:
+            torch.index_select(self.targets, 0, index.to(self.device), out=self.batch.target)
+
+    def _shuffle(self, block: int) -> None:
+        rng = np.random.default_rng([self.seed, block])
+        epochs = rng.permuted(np.tile(self.pool, (self._epochs_per_block, 1)), axis=1)
+        order = torch.from_numpy(epochs[:, : self._steps_per_epoch * self.size].reshape(-1, self.size))
+        self._order = order if self.windows.resident is None else order.to(self.device)
+        self._block = block

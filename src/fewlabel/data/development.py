@@ -1,0 +1,104 @@
+"""All that learning may see: the development part, as windows, targets and folds."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fewlabel.core.errors import UserError
+from fewlabel.core.seeds import digest
+from fewlabel.core.settings import Settings
+from fewlabel.data.cohort import Part
+from fewlabel.data.contract import Contract
+from fewlabel.data.split import FIFTHS, deal
+from fewlabel.data.task import Task, infer_task, strata
+from fewlabel.data.windows import Rows, Windows
+
+FEWEST_LABELS = 4
+SAMPLED_VALUES = 12_000_000
+
+
+@dataclass(frozen=True)
+class Development:
+    """`truth` (labelled, outputs), `person` and `fold` have a row for each of the items `labelled`."""
+
+    contract: Contract
+    task: Task
+    windows: Windows
+    labelled: Rows
+    truth: NDArray[np.float64]
+    person: NDArray[np.intp]
+    fold: NDArray[np.intp]
+    folded_by: Literal["patients", "blocks of items"]
+
+    @classmethod
+    def of(cls, part: Part, contract: Contract, settings: Settings) -> Self:
+        table = part.table[part.table["label"].ne("")]
+        if len(table) < FEWEST_LABELS:
+            raise UserError(f"Only {len(table)} development items have a label. Label at least {FEWEST_LABELS}.")
+        task = infer_task(table["label"].tolist(), settings.task)
+        table = table[_kept(table, settings)]
+        if len(table) < FEWEST_LABELS:
+            raise UserError(f"--label-fraction keeps {len(table)} labels, and {FEWEST_LABELS} are needed. Raise it.")
+        if task.kind == "number":  # its centre and scale must not come from labels that were set aside
+            task = infer_task(table["label"].tolist(), task.kind)
+        by_patient = table["person"].nunique() > 1
+        return cls(
+            contract,
+            task,
+            Windows(part.signals, contract.samples),
+            table.index.to_numpy(),
+            task.truth(table["label"].tolist()),
+            pd.factorize(table["person"])[0],
+            _folds(table, settings.seed) if by_patient else _blocks(table),
+            "patients" if by_patient else "blocks of items",
+        )
+
+    @property
+    def items(self) -> Rows:
+        return np.arange(len(self.windows.recordings))
+
+    @property
+    def folds(self) -> int:
+        return int(self.fold.max()) + 1
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """(labelled, outputs): what a network's raw outputs are trained against."""
+        return torch.from_numpy((self.truth - self.task.centre) / self.task.scale).float()
+
+    @cached_property
+    def sample(self) -> Tensor:
+        """Evenly spaced windows, (count, channels, time), enough for statistics."""
+        count = min(len(self.windows), math.ceil(SAMPLED_VALUES / (self.windows.samples * self.windows.channels)))
+        return self.windows.take(torch.arange(count) * len(self.windows) // count).cpu()
+
+
+def _kept(table: pd.DataFrame, settings: Settings) -> pd.Series:
+    """Which labels `label_fraction` keeps: that share of each class, and all that a smaller fraction would."""
+    lot = pd.Series([digest(settings.seed, "labels", row) for row in table.index], index=table.index).rank()
+    by_class = lot.groupby(strata(table["label"].tolist()))
+    return by_class.rank() <= (settings.label_fraction * by_class.transform("size")).round().clip(lower=1)
+
+
+def _folds(table: pd.DataFrame, seed: int) -> NDArray[np.intp]:
+    """Patients marked val, if there are some, are the first fold."""
+    others = table["split"].ne("val").to_numpy()
+    if others.all() or not others.any():
+        return deal(table["person"], table["label"], FIFTHS, (seed, "folds"))
+    fold = np.zeros(len(table), dtype=np.intp)
+    fold[others] = 1 + deal(table["person"][others], table["label"][others], FIFTHS - 1, (seed, "folds"))
+    return fold
+
+
+def _blocks(table: pd.DataFrame) -> NDArray[np.intp]:
+    """For a single patient: runs of consecutive items, since neighbours in time resemble each other."""
+    by_class = table.groupby(strata(table["label"].tolist()))
+    block = by_class.cumcount() * FIFTHS // by_class["label"].transform("size")
+    return pd.factorize(block if block.any() else np.arange(len(table)) % FIFTHS, sort=True)[0]

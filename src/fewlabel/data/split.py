@@ -1,0 +1,161 @@
+"""The split by patient. It is made once, and only its development part is ever handed to what learns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from fewlabel.core.errors import UserError, cause_of, some
+from fewlabel.core.seeds import digest
+from fewlabel.core.settings import Settings
+from fewlabel.data.cohort import Cohort, Part
+from fewlabel.data.contract import Contract, infer_contract
+from fewlabel.data.patients import WAYS
+from fewlabel.data.task import strata
+
+FIFTHS = 5
+MOST_LOST = 0.2
+SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+    "": "",
+}
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each part's table gains `person`, which is equal for items of one patient or of patients who share a signal."""
+
+    contract: Contract
+    development: Part
+    test: Part
+    left_out: pd.DataFrame
+
+
+def split_cohort(cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort] = ()) -> Split:
+    """Decode and divide `cohort`. The `unlabelled` cohorts are stated to hold other people."""
+    table = cohort.table.assign(split=_stated_splits(cohort.table))
+    candidates = table["problem"].eq("") | table["problem"].str.startswith("unreadable")
+    _require_most_usable(table[candidates])
+    if table["patient"].eq("").all():
+        raise UserError(f"Nothing says which patient each recording came from, so a score could leak. Give {WAYS}.")
+    unknown = table["patient"].eq("") & table["problem"].eq("")
+    table.loc[unknown, "problem"] = f"patient unknown: to use it, give it {WAYS}"
+    if not table.loc[table["problem"].eq(""), "label"].any():
+        raise UserError("No usable recording has a label. Give a sheet with --labels, or see --label-column.")
+
+    listings = cohort.stated()
+    shaping = table.loc[table["problem"].eq("") & table["split"].ne("test"), "listing"]
+    if shaping.empty:
+        raise UserError("Every usable recording is marked test. Mark some patients train in the split column.")
+    contract = infer_contract([header for index in shaping if (header := listings[index].header)], settings)
+    usable, left_out = replace(cohort, table=table).decoded(contract)
+    _require_most_usable(pd.concat([usable.table, left_out[(candidates & ~unknown)[left_out.index]]]))
+
+    items = usable.table.assign(person=_persons(usable.table))
+    items["split"] = _by_person(items) if table["split"].any() else _drawn(items, settings.seed)
+    usable = Part(items, usable.signals)
+    development, test = usable.where(items["split"] != "test"), usable.where(items["split"] == "test")
+
+    for number, extra in enumerate(unlabelled):
+        # Against the test part, to stop a leak; against the rest, so that no recording is its own negative.
+        seen = {*test.table["fingerprint"], *development.table["fingerprint"]} - {""}
+        part, lost = extra.decoded(contract)
+        if not len(part):
+            raise UserError(f"No recording in an --unlabelled folder can be used: {_first_problem(lost)}.")
+        copies = part.table["fingerprint"].isin(seen)
+        copied = part.table[copies].assign(problem="copy: the same signal is already in the cohort")
+        left_out = pd.concat([left_out, lost, copied])
+        part = part.where(~copies)
+        people = [f"unlabelled {number} {row}" for row in range(len(part))]
+        rows = part.table.assign(label="", patient="", split="train", person=people)
+        development = Part(
+            pd.concat([development.table, rows], ignore_index=True), [*development.signals, *part.signals]
+        )
+
+    unscored = test.table["label"].eq("")
+    left_out = pd.concat([left_out, test.table[unscored].assign(problem="unlabelled test patient: never trained on")])
+    return Split(contract, development, test.where(~unscored), left_out.reset_index(drop=True))
+
+
+def deal(groups: pd.Series, labels: pd.Series, hands: int, seed: object) -> NDArray[np.intp]:
+    """Deal whole groups out at random, so that each hand gets its share of each class. Returns each item's hand."""
+    items = pd.DataFrame({"group": groups.to_numpy(), "stratum": strata(labels.tolist())})
+    order = items.groupby("group")["stratum"].min().reset_index()
+    order["lot"] = [digest(seed, group) for group in order["group"]]
+    dealt = order.sort_values(["stratum", "lot"])["group"]
+    return items["group"].map(dict(zip(dealt, np.arange(len(dealt)) % hands, strict=True))).to_numpy()
+
+
+def _stated_splits(table: pd.DataFrame) -> pd.Series:
+    """Each item's split in its standard spelling. A blank takes that of the patient's other rows."""
+    splits = table["split"].str.casefold().map(SPLITS)
+    if splits.isna().any():
+        first = table[splits.isna()].iloc[0]
+        raise UserError(f"{first['file']} has the split {first['split']!r}. Use train, val or test, or leave it empty.")
+    patients = table["patient"].str.casefold()
+    stated = table.assign(split=splits, person=patients)[splits.ne("") & patients.ne("")]
+    _require_one_split(stated)
+    return patients.map(dict(zip(stated["person"], stated["split"], strict=True))).fillna(splits)
+
+
+def _require_one_split(stated: pd.DataFrame) -> None:
+    distinct = stated.drop_duplicates(["person", "split"])
+    torn = distinct[distinct.duplicated("person", keep=False)].sort_values("person", kind="stable")
+    if torn.empty:
+        return
+    first, second = torn.iloc[0], torn.iloc[1]
+    if first["patient"].casefold() == second["patient"].casefold():
+        who = f"Patient {first['patient']} is"
+    else:
+        copies = stated[stated["person"].eq(first["person"]) & stated.duplicated("fingerprint", keep=False)]
+        who = f"Patients {first['patient']} and {second['patient']} count as one, since identical recordings link "
+        who += f"them ({some(copies['file'], 4)}), and are"
+    raise UserError(
+        f"{who} in two splits: {first['file']} is {first['split']} and {second['file']} is {second['split']}. "
+        f"Patients affected: {torn['person'].nunique()}. Put all of a patient's rows in one split, or remove the "
+        "split column."
+    )
+
+
+def _persons(table: pd.DataFrame) -> pd.Series:
+    """A name shared by all patients whom identical signals link."""
+    patient, names = pd.factorize(table["patient"].str.casefold(), sort=True)
+    linked = table["fingerprint"].ne("").to_numpy()
+    first_with_signal = pd.Series(patient).groupby(table["fingerprint"]).transform("first").to_numpy()
+    links = coo_array((np.ones(linked.sum()), (patient[linked], first_with_signal[linked])), shape=(len(names),) * 2)
+    component = connected_components(links, directed=False)[1]
+    return pd.Series(names[patient]).groupby(component[patient]).transform("min")
+
+
+def _by_person(items: pd.DataFrame) -> pd.Series:
+    stated = items[items["split"].ne("")]
+    _require_one_split(stated)
+    return items["person"].map(dict(zip(stated["person"], stated["split"], strict=True))).fillna("train")
+
+
+def _drawn(items: pd.DataFrame, seed: int) -> NDArray[np.str_]:
+    labelled = items[items["label"].ne("")]
+    # Not the first hand, so that a class with one or two patients stays where it can be learnt.
+    tested = labelled["person"][deal(labelled["person"], labelled["label"], FIFTHS, (seed, "test")) == 2]
+    return np.where(items["person"].isin(set(tested)), "test", "train")
+
+
+def _require_most_usable(items: pd.DataFrame) -> None:
+    lost = items[items["problem"].ne("")]
+    if len(lost) > MOST_LOST * len(items):
+        causes = [f"{count:,} {cause}" for cause, count in lost["problem"].map(cause_of).value_counts().items()]
+        raise UserError(
+            f"{len(lost):,} of {len(items):,} recordings cannot be used ({some(causes)}), which is over "
+            f"{MOST_LOST:.0%}. {_first_problem(lost)}. `fewlabel inspect --out` lists them all: mend them, or leave "
+            "them out with --exclude."
+        )
+
+
+def _first_problem(lost: pd.DataFrame) -> str:
+    return f"{lost['file'].iloc[0]}: {lost['problem'].iloc[0].rstrip('.')}"

@@ -1,0 +1,139 @@
+"""What the labels ask for: one class, several labels, or a number."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fewlabel.core.errors import UserError, some
+from fewlabel.core.settings import Positive, Strict, TaskKind
+from fewlabel.readers.sheet import NO_FINDING
+
+MOST_CLASSES = 1000
+MOST_NUMBERED_CLASSES = 20
+SMALLEST_CODE = 100_000  # whole numbers this large are codes, such as SNOMED's, not measurements
+NUMBER_STRATA = 5
+
+
+class Task(Strict):
+    """A network's raw output for a number is in units of `scale`, from `centre`."""
+
+    kind: TaskKind
+    classes: tuple[str, ...] = ()
+    centre: float = 0.0
+    scale: Positive = 1.0
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) or 1
+
+    def describe(self) -> str:
+        if self.kind == "number":
+            return "a number"
+        return f"{'one' if self.kind == 'class' else 'any'} of {len(self.classes)} labels ({some(self.classes, 10)})"
+
+    def truth(self, labels: Sequence[str]) -> NDArray[np.float64]:
+        """(items, outputs): the number, or 1 under each of an item's classes. Other classes leave no mark."""
+        if self.kind == "number":
+            return _numbers(labels)[:, None]
+        column = {_key(name): index for index, name in enumerate(self.classes)}
+        truth = np.zeros((len(labels), self.outputs))
+        for row, label in enumerate(labels):
+            truth[row, [column[key] for key in map(_key, _names(label, self.kind)) if key in column]] = 1
+        return truth
+
+    def unknown_classes(self, labels: Sequence[str]) -> tuple[str, ...]:
+        """The classes in `labels` that are not the task's."""
+        if self.kind == "number":
+            return ()
+        known = set(map(_key, self.classes))
+        return tuple(name for name in _classes(labels, self.kind) if _key(name) not in known)
+
+
+def infer_task(labels: Sequence[str], kind: TaskKind | None = None) -> Task:
+    """The task that these labels, none of them empty, set."""
+    kind = kind or _kind(labels)
+    if kind == "number":
+        numbers = _numbers(labels)
+        if not numbers.std():
+            raise UserError(f"Every development label is {labels[0]}. Label some items that differ.")
+        return Task(kind=kind, centre=float(numbers.mean()), scale=float(numbers.std()))
+    classes = _classes(labels, kind)
+    keys = set(map(_key, classes))
+    for name in classes:
+        if len(parts := re.split(r"[,|]", name)) > 1 and all(_key(part) in keys for part in parts):
+            raise UserError(f"The label {name!r} looks like several labels. Join them with ';' instead.")
+    if len(classes) > MOST_CLASSES:
+        raise UserError(f"There are {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Check --label-column.")
+    if len({frozenset(map(_key, _names(label, kind))) for label in labels}) < 2:
+        raise UserError(f"Every development label is {labels[0]!r}. Label some items that differ.")
+    return Task(kind=kind, classes=classes)
+
+
+def strata(labels: Sequence[str]) -> NDArray[np.intp]:
+    """A group for each label, to keep in proportion when sampling: its rarest class first, or its band of values."""
+    if _kind(labels) == "number":
+        return np.argsort(np.argsort(_numbers(labels), kind="stable")) * NUMBER_STRATA // len(labels)
+    keys = [[_key(name) for name in _names(label, "multilabel")] or [NO_FINDING] for label in labels]
+    counts = Counter(key for item in keys for key in item)
+    rank = {key: index for index, key in enumerate(sorted(counts, key=lambda key: (counts[key], key)))}
+    return np.array([min(rank[key] for key in item) for item in keys])
+
+
+def _key(name: str) -> str:
+    """Letter case is a slip of typing, except in one-letter codes such as those for beats."""
+    name = " ".join(name.split())
+    return name.casefold() if len(name) > 1 else name
+
+
+def _names(label: str, kind: TaskKind) -> list[str]:
+    if kind == "class":
+        if ";" in label:
+            raise UserError(
+                f"The label {label!r} names several classes, where one is expected. Give --task multilabel."
+            )
+        return [label]
+    return [name for name in map(str.strip, label.split(";")) if name and _key(name) != NO_FINDING]
+
+
+def _classes(labels: Iterable[str], kind: TaskKind) -> tuple[str, ...]:
+    """In order, each in its most common spelling."""
+    counts = Counter(name for label in labels for name in _names(label, kind))
+    spelling = {_key(name): name for name in sorted(counts, key=lambda name: (counts[name], name.swapcase()))}
+    return tuple(sorted(spelling.values(), key=lambda name: (int(name) if name.isdecimal() else np.inf, name)))
+
+
+def _parsed(labels: Sequence[str]) -> NDArray[np.float64]:
+    """NaN for what is not a finite number. A comma is a decimal comma."""
+    numbers = pd.to_numeric(pd.Series(labels, dtype=str).str.replace(",", "."), errors="coerce").to_numpy(float)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def _numbers(labels: Sequence[str]) -> NDArray[np.float64]:
+    numbers = _parsed(labels)
+    if np.isnan(numbers).any():
+        raise UserError(
+            f"The label {labels[int(np.isnan(numbers).argmax())]!r} is not a number. Correct it or leave it empty; "
+            "if the labels are classes, give --task class."
+        )
+    commas = [label for label in labels if "," in label]
+    if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", label) for label in commas):
+        raise UserError(f"The comma in the label {commas[0]!r} may mark decimals or thousands. Write it without one.")
+    return numbers
+
+
+def _kind(labels: Sequence[str]) -> TaskKind:
+    numbers = _parsed(labels)
+    numbers = numbers[~np.isnan(numbers)]
+    distinct = len(np.unique(numbers))
+    if any(";" in label for label in labels):
+        return "multilabel"
+    if len(numbers) > 0.8 * len(labels) and distinct > 2:
+        whole = (numbers % 1 == 0).all()
+        repeated = distinct <= min(MOST_NUMBERED_CLASSES, len(numbers) / 2)
+        if not (whole and (repeated or numbers.min() >= SMALLEST_CODE)):
+            return "number"
+    return "multilabel" if any(_key(label) == NO_FINDING for label in labels) else "class"

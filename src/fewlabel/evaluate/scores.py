@@ -1,0 +1,134 @@
+"""The figures of a report, from one set of predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fewlabel.data.task import Task
+from fewlabel.evaluate import metrics
+from fewlabel.evaluate.bootstrap import Bootstrap, Estimate
+from fewlabel.evaluate.metrics import Array
+from fewlabel.readers.sheet import SUBGROUP
+
+Figures = dict[str, Any]
+
+FEWEST_PATIENTS = 5  # in any group that a shared report shows
+MOST_GROUPS = 30
+AGE_BANDS = {"under 18": 18, "18 to 39": 40, "40 to 59": 60, "60 to 79": 80, "80 and over": np.inf}
+CURVE_POINTS = np.linspace(0, 1, 101)
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Each of shape (items, outputs). `values` are probabilities or numbers; `chosen` is 1 for predicted classes."""
+
+    truth: Array
+    values: Array
+    chosen: Array
+
+    def __getitem__(self, rows: Any) -> "Answers":
+        return Answers(self.truth[rows], self.values[rows], self.chosen[rows])
+
+
+METRICS: dict[str, Callable[[Array, Answers], Array]] = {
+    "macro_auroc": lambda weights, it: metrics.macro(metrics.auroc(weights, it.truth, it.values)),
+    "macro_f1": lambda weights, it: metrics.macro(metrics.f1(weights, it.truth, it.chosen)),
+    "accuracy": lambda weights, it: metrics.accuracy(weights, it.truth, it.chosen),
+    "mae": lambda weights, it: metrics.mean_absolute_error(weights, it.truth, it.values),
+}
+
+
+def headline_metric(task: Task) -> str:
+    if task.kind == "number":
+        return "mae"
+    return "macro_f1" if task.kind == "class" and task.outputs > 2 else "macro_auroc"
+
+
+def point_score(metric: str, answers: Answers) -> float | None:
+    value = METRICS[metric](np.ones((1, len(answers.truth))), answers)[0]
+    return float(value) if np.isfinite(value) else None
+
+
+def score(metric: str, answers: Answers, bootstrap: Bootstrap) -> Estimate:
+    return bootstrap.estimate(_draws(metric, answers, bootstrap))
+
+
+def all_scores(task: Task, answers: Answers, bootstrap: Bootstrap) -> dict[str, Estimate]:
+    return {
+        metric: score(metric, answers, bootstrap) for metric in METRICS if (metric == "mae") == (task.kind == "number")
+    }
+
+
+def gain(metric: str, answers: Answers, over: Answers, bootstrap: Bootstrap) -> Estimate:
+    """How much better `answers` are than `over`, on the same draws of patients. Positive is better."""
+    difference = _draws(metric, answers, bootstrap) - _draws(metric, over, bootstrap)
+    return bootstrap.estimate(-difference if metric == "mae" else difference)
+
+
+def by_class(names: tuple[str, ...], answers: Answers, bootstrap: Bootstrap) -> list[Figures]:
+    truth, values, chosen = answers.truth, answers.values, answers.chosen
+    draws = {
+        "auroc": bootstrap.draws(metrics.auroc, truth, values),
+        "f1": bootstrap.draws(metrics.f1, truth, chosen),
+        "precision": bootstrap.draws(metrics.precision, truth, chosen),
+        "recall": bootstrap.draws(metrics.recall, truth, chosen),
+    }
+    rows = []
+    for column, name in enumerate(names):
+        row: Figures = {"name": name, "positives": int(truth[:, column].sum())}
+        row |= {metric: bootstrap.estimate(table[:, column]) for metric, table in draws.items()}
+        row["confusion"] = np.bincount((2 * truth + chosen)[:, column].astype(int), minlength=4).reshape(2, 2).tolist()
+        if row["auroc"]["value"] is not None:
+            curves = metrics.ranking_curves(truth[:, column], values[:, column], CURVE_POINTS)
+            row["roc"], row["precision_recall"] = (curve.round(4).tolist() for curve in curves)
+        rows.append(row)
+    return rows
+
+
+def agreement(answers: Answers, patients: pd.Series) -> list[Figures]:
+    """Mean truth and prediction in up to ten bands of a true number. No band is small enough to single anyone out."""
+    items = pd.DataFrame(
+        {"truth": answers.truth[:, 0], "predicted": answers.values[:, 0], "patient": patients.to_numpy()}
+    )
+    bands = min(10, max(1, items["patient"].nunique() // FEWEST_PATIENTS))
+    return [
+        {"truth": band["truth"].mean(), "predicted": band["predicted"].mean(), "deviation": band["predicted"].std()}
+        for _, band in items.groupby((items["truth"].rank(method="first") - 1) * bands // len(items))
+        if band["patient"].nunique() >= FEWEST_PATIENTS
+    ]
+
+
+def by_subgroup(metric: str, answers: Answers, table: pd.DataFrame) -> list[Figures]:
+    """The score in each subgroup that has enough patients; the largest groups, if a column has very many."""
+    rows = []
+    for column in (name for name in table if name.startswith(SUBGROUP)):
+        groups = _groups(table[column], column.removeprefix(SUBGROUP))
+        sizes = table["person"].groupby(groups, observed=True).nunique()
+        for group in sizes[sizes >= FEWEST_PATIENTS].nlargest(MOST_GROUPS).sort_index().index:
+            members = (groups == group).to_numpy()
+            rows.append(
+                {
+                    "column": column.removeprefix(SUBGROUP),
+                    "group": group,
+                    "patients": int(sizes[group]),
+                    "items": int(members.sum()),
+                    "score": score(metric, answers[members], Bootstrap(table["person"].to_numpy()[members])),
+                }
+            )
+    return rows
+
+
+def _draws(metric: str, answers: Answers, bootstrap: Bootstrap) -> Array:
+    return bootstrap.draws(lambda weights: METRICS[metric](weights, answers))
+
+
+def _groups(values: pd.Series, name: str) -> pd.Series:
+    values = values.str.split().str.join(" ").replace("", None)
+    if name == "age":
+        years = pd.to_numeric(values.str.replace(",", ".").str.strip(">+ "), errors="coerce")
+        if years.count() > values.count() / 2:
+            return pd.cut(years, [0, *AGE_BANDS.values()], labels=list(AGE_BANDS), right=False)
+    return values.groupby(values.str.casefold()).transform(lambda spellings: spellings.mode().iloc[0])

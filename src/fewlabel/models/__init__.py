@@ -1,0 +1,1 @@
+"""Candidates, their blend, and the saved model."""

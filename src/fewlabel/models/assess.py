@@ -1,0 +1,84 @@
+"""The one look at the test patients, after every choice has been made."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from fewlabel.data.cohort import Part
+from fewlabel.data.development import Development
+from fewlabel.data.windows import Windows
+from fewlabel.evaluate import scores
+from fewlabel.evaluate.bootstrap import Bootstrap, Estimate
+from fewlabel.evaluate.metrics import Array
+from fewlabel.evaluate.scores import FEWEST_PATIENTS, Answers, Figures
+from fewlabel.models.decision import decide, values_of
+from fewlabel.models.develop import Developed
+from fewlabel.models.predictor import item_means
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`figures` go into the results; `candidates` has each one's headline score; `right` marks the hits."""
+
+    figures: Figures
+    candidates: dict[str, Estimate]
+    predictions: pd.DataFrame
+    right: np.typing.NDArray[np.bool_]
+
+
+def assess(developed: Developed, development: Development, test: Part, device: torch.device) -> Assessment:
+    model, task, labels = developed.model, development.task, test.table["label"].tolist()
+    windows, items = Windows(test.signals, model.contract.samples), np.arange(len(test))
+    outputs = {name: item_means(it, windows, items, device, "Scoring") for name, it in developed.predictors.items()}
+    values = values_of(task, model.blend([outputs[member.candidate] for member in model.manifest.members]))
+
+    # A class that only test patients have is missed every time, and that counts against the model.
+    unknown = task.unknown_classes(labels)
+    truth = task.model_copy(update={"classes": task.classes + unknown}).truth(labels)
+
+    def answers(values: Array, thresholds: Array) -> Answers:
+        never = ((0, 0), (0, len(unknown)))
+        return Answers(truth, np.pad(values, never), np.pad(decide(task, values, thresholds), never))
+
+    blend = answers(values, developed.standing.thresholds)
+    each = {name: answers(values_of(task, raw), developed.standings[name].thresholds) for name, raw in outputs.items()}
+    usual = np.median(development.truth, 0) if task.kind == "number" else development.truth.mean(0)
+    constant = answers(np.tile(usual, (len(test), 1)), np.full(task.outputs, 0.5))
+
+    metric, bootstrap = scores.headline_metric(task), Bootstrap(test.table["person"].to_numpy())
+    best, baseline = developed.best(pretrained=True), developed.best(pretrained=False)
+    difference = scores.gain(metric, each[best], each[baseline], bootstrap)
+    # Guessing the classes at random has a higher F1 than a constant answer, so skill is judged by the ranking.
+    skill = scores.gain("mae" if task.kind == "number" else "macro_auroc", blend, constant, bootstrap)
+    figures: Figures = {
+        "test": scores.all_scores(task, blend, bootstrap),
+        "constant": scores.all_scores(task, constant, bootstrap),
+        "skill": {"difference": skill, "outcome": _outcome(skill, bootstrap.patients)},
+        "pretraining": {
+            "candidate": best,
+            "baseline": baseline,
+            "difference": difference,
+            "outcome": _outcome(difference, bootstrap.patients),
+        },
+        "subgroups": scores.by_subgroup(metric, blend, test.table),
+    }
+    if task.kind == "number":
+        figures["agreement"] = scores.agreement(blend, test.table["person"])
+        error = np.abs(truth - values)[:, 0]
+        right = error <= np.median(error)
+    else:
+        figures["classes"] = scores.by_class(task.classes + unknown, blend, bootstrap)
+        figures["unknown_classes"] = list(unknown)
+        right = (blend.truth == blend.chosen).all(1)
+    if task.kind == "class":
+        figures["confusion"] = (blend.truth.T @ blend.chosen).astype(int).tolist()
+    candidates = {name: scores.score(metric, it, bootstrap) for name, it in each.items()}
+    return Assessment(figures, candidates, model.tabulate(test.table, values), right)
+
+
+def _outcome(difference: Estimate, patients: int) -> str:
+    if difference["low"] is None or difference["high"] is None or patients < FEWEST_PATIENTS:
+        return "too few patients"
+    return "better" if difference["low"] > 0 else "worse" if difference["high"] < 0 else "no clear difference"

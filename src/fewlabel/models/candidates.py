@@ -1,0 +1,82 @@
+"""The ways to get a predictor from development data. To add one, write its function and add a line to `CANDIDATES`."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fewlabel.models.planner import FEWEST_STEPS, folds_worth_holding_out, steps_to_converge
+from fewlabel.models.predictor import Architecture, Predictor
+from fewlabel.models.workbench import REFIT_SHARE, Fitted, Workbench
+from fewlabel.nets.minirocket import MiniRocket
+
+ROCKET_STRIDES = (1, 2, 3, 5, 8, 16)
+FEWEST_ROCKET_READINGS = 32
+
+
+@dataclass(frozen=True)
+class Candidate:
+    title: str
+    fit: Callable[[Workbench, str], Fitted]
+    pretrained: bool = False
+    blended: bool = True  # False for one that is only there to compare with
+
+
+def minirocket(bench: Workbench, title: str) -> Fitted:
+    def untrained(stride: int) -> Predictor:
+        features = bench.settings.rocket_features or 0
+        return bench.untrained(Architecture(name=MiniRocket.name, features=features, stride=stride))
+
+    def finest_affordable_stride() -> int:
+        widest = max(data.contract.samples // FEWEST_ROCKET_READINGS, 1)
+        strides = [stride for stride in ROCKET_STRIDES if stride <= widest]
+        seconds = bench.planner.seconds_for("rocket") / 2  # the head takes the rest
+        return next(
+            (stride for stride in strides[:-1] if bench.seconds_to_run(untrained(stride)) <= seconds), strides[-1]
+        )
+
+    data = bench.development
+    predictor = untrained(bench.planner.decide("rocket_stride", finest_affordable_stride))
+    assert isinstance(predictor.features, MiniRocket)
+    predictor.features.draw(data.sample.to(bench.device), bench.seed("minirocket"))
+    return bench.probe(predictor, title)
+
+
+def random_probe(bench: Workbench, title: str) -> Fitted:
+    return bench.probe(bench.untrained(), title)
+
+
+def scratch(bench: Workbench, title: str) -> Fitted:
+    return _trained(bench, bench.untrained(), "scratch", title)
+
+
+def probe(bench: Workbench, title: str) -> Fitted:
+    return bench.probe(copy.deepcopy(bench.pretrained), title)
+
+
+def finetune(bench: Workbench, title: str) -> Fitted:
+    # Never more steps than the network from scratch had, or training longer would pass for a gain from pretraining.
+    return _trained(bench, bench.pretrained, "finetune", title, most_steps=bench.settings.scratch_steps)
+
+
+def _trained(bench: Workbench, start: Predictor, stage: str, title: str, most_steps: int | None = None) -> Fitted:
+    data, settings = bench.development, bench.settings
+    wanted = most_steps or steps_to_converge(len(data.windows.of(data.labelled)), settings.batch_size or 1)
+    undecided = settings.held_out_folds is None or getattr(settings, f"{stage}_steps") is None
+    affordable = bench.affordable_supervised_steps(stage) if undecided else 0
+    folds = bench.planner.decide(
+        "held_out_folds", lambda: max(min(int(affordable / wanted - REFIT_SHARE), folds_worth_holding_out(data)), 1)
+    )
+    steps = bench.planner.decide(
+        f"{stage}_steps", lambda: min(max(int(affordable / (folds + REFIT_SHARE)), FEWEST_STEPS), wanted)
+    )
+    return bench.supervise(start, steps, folds, title)
+
+
+# In the order that they run.
+CANDIDATES = {
+    "minirocket": Candidate("MiniRocket, linear model", minirocket),
+    "random_probe": Candidate("Untrained encoder, linear probe", random_probe, blended=False),
+    "scratch": Candidate("Network from scratch", scratch),
+    "probe": Candidate("Pretrained encoder, linear probe", probe, pretrained=True),
+    "finetune": Candidate("Pretrained encoder, fine-tuned", finetune, pretrained=True),
+}

@@ -1,0 +1,54 @@
+"""From raw outputs to probabilities, and from probabilities to answers."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewlabel.data.task import Task
+from fewlabel.evaluate import metrics
+from fewlabel.evaluate.metrics import Array
+
+FEWEST_POSITIVES = 10  # to tune a threshold on
+F1_TOLERANCE = 0.01
+
+
+def activate(task: Task, outputs: Tensor) -> Tensor:
+    """Probabilities, or numbers in the labels' own unit."""
+    if task.kind == "number":
+        return outputs * task.scale + task.centre
+    return outputs.softmax(-1) if task.kind == "class" else outputs.sigmoid()
+
+
+def values_of(task: Task, outputs: Tensor) -> Array:
+    """`activate` in double precision, where sure answers do not all round to 1."""
+    return activate(task, outputs.to("cpu", torch.float64)).numpy()
+
+
+def decide(task: Task, values: Array, thresholds: Array) -> Array:
+    """1 for each predicted class: those at their threshold or, if only one can be, the one furthest above it."""
+    if task.kind == "class":
+        return np.eye(task.outputs)[(values / thresholds).argmax(1)]
+    return (values >= thresholds).astype(float) if task.kind == "multilabel" else np.zeros_like(values)
+
+
+def choose_thresholds(task: Task, values: Array, truth: Array, prevalence: Array) -> Array:
+    """A threshold for each class, for the best F1 on held-out `values` and `truth`, both (items, classes)."""
+    if task.kind == "number":
+        return np.zeros(0)
+    if task.kind == "multilabel":
+        return np.array([_threshold(*column) for column in zip(values.T, truth.T, prevalence, strict=True)])
+    # The most probable class wins, unless favouring rare classes is clearly better.
+    options = [prevalence**power / (prevalence**power).sum() for power in (0, 0.5, 1)]
+    ones = np.ones((1, len(truth)))
+    scores = np.array([metrics.macro(metrics.f1(ones, truth, decide(task, values, option)))[0] for option in options])
+    return options[int(np.argmax(scores >= scores.max() - F1_TOLERANCE))]
+
+
+def _threshold(probability: Array, truth: Array, prevalence: float) -> float:
+    """The middle of the cuts with nearly the best F1; with few cases, one that calls a label as often as it occurs."""
+    if min(truth.sum(), (1 - truth).sum()) < FEWEST_POSITIVES:
+        return float(np.clip(np.quantile(probability, 1 - prevalence), prevalence / 2, 0.5))
+    order = np.argsort(-probability, kind="stable")
+    f1 = 2 * np.cumsum(truth[order]) / (truth.sum() + np.arange(1, len(truth) + 1))
+    cuts = (probability[order] + np.append(probability[order][1:], 0)) / 2
+    return float(np.median(cuts[f1 >= f1.max() - 2 * F1_TOLERANCE]))

@@ -1,0 +1,40 @@
+"""A network with its scaling inside, from signals in physical units to features."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from fewlabel.nets.compact import Compact
+from fewlabel.nets.layers import Standardise
+from fewlabel.nets.xresnet import XResNet1d50
+
+BODIES: dict[str, type[Compact | XResNet1d50]] = {"compact": Compact, "xresnet1d50": XResNet1d50}
+
+
+class Encoder(nn.Module):
+    """(batch, channels, time) to (batch, width).
+
+    The body sees `crop` samples at once. Longer input is cut into half-overlapping crops, whose features are averaged.
+    """
+
+    def __init__(self, name: str, scale: Standardise, crop: int) -> None:
+        super().__init__()
+        self.name = name
+        self.scale = scale
+        self.crop = crop
+        self.body = BODIES[name](len(scale.mean))
+        self.width = self.body.width
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, x: Tensor) -> Tensor:
+        spare = x.shape[-1] - self.crop
+        if spare <= 0:
+            return self._encode(x)
+        hops = math.ceil(2 * spare / self.crop)
+        starts = [spare * hop // hops for hop in range(hops + 1)]
+        crops = torch.stack([x.mT[:, start : start + self.crop] for start in starts], dim=1)
+        return self._encode(crops.flatten(0, 1).mT).unflatten(0, (-1, len(starts))).mean(1)
+
+    def _encode(self, x: Tensor) -> Tensor:
+        return self.body(self.scale(x).mT.contiguous().unsqueeze(1).permute(0, 3, 1, 2))

@@ -1,0 +1,58 @@
+"""Building blocks of the signal networks.
+
+A 1-D convolution is written as a 2-D one of height 1, since only those have channels-last kernels.
+"""
+
+import torch
+from torch import Tensor, nn
+
+
+def conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    """Convolution and batch norm over (batch, inputs, 1, time)."""
+    convolution = nn.Conv2d(inputs, outputs, (1, kernel), (1, stride), (0, kernel // 2), bias=False)
+    nn.init.kaiming_normal_(convolution.weight)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+
+def conv_unit(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    """Convolution, batch norm and ReLU."""
+    return conv_norm(inputs, outputs, kernel, stride).append(nn.ReLU(inplace=True))
+
+
+class MaxAndMean(nn.Module):
+    """(batch, width, 1, time) to (batch, 2 * width)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.squeeze(2).mT
+        return torch.cat([x.max(1).values, x.mean(1)], dim=1)
+
+
+class Standardise(nn.Module):
+    """Scales each channel of (batch, channels, time) by the cohort's statistics.
+
+    With `own_level`, each sample is centred on its own mean, for signals whose offset means nothing. Otherwise the
+    cohort's mean is used, which keeps such things as the direction of gravity.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, channels: int, *, own_level: bool) -> None:
+        super().__init__()
+        self.own_level = own_level
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("deviation", torch.ones(channels))
+
+    def measure(self, examples: Tensor) -> None:
+        """Take the statistics from `examples` (count, channels, time), discounting the wildest few."""
+        levels = examples.mean(-1)
+        self.mean.copy_(levels.clamp(*levels.quantile(levels.new_tensor([0.02, 0.98]), dim=0)).mean(0))
+        power = self._centred(examples).square().mean(-1)
+        deviation = power.clamp(max=power.quantile(0.98, dim=0)).mean(0).sqrt()
+        self.deviation.copy_(deviation.where(deviation > 1e-6 * self.mean.abs(), 1))  # a flat channel stays finite
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._centred(x) / self.deviation[:, None]
+
+    def _centred(self, x: Tensor) -> Tensor:
+        return x - (x.mean(-1, keepdim=True) if self.own_level else self.mean[:, None])

@@ -1,0 +1,59 @@
+"""A cohort held as arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fewlabel.readers.sheet import as_text, join_indicators
+from fewlabel.readers.source import Channel, Header, Source
+
+COLUMNS = ("label", "patient", "split", "domain")
+
+
+class Arrays(Source):
+    """`x`, (items, channels, time) or (items, time), and optionally `channels`, `rate`, `unit` and `COLUMNS`."""
+
+    def __init__(self, arrays: Mapping[str, Any]) -> None:
+        self.arrays = arrays
+
+    def describe(self) -> Header:
+        if "x" not in self.arrays:
+            raise ValueError("there is no array named x, of shape (items, channels, time)")
+        shape, dtype = self._shape_and_dtype()
+        if len(shape) not in (2, 3) or 0 in shape or dtype.kind not in "fiu":
+            raise ValueError(f"x must hold numbers in the shape (items, channels, time), but is {dtype} {shape}")
+        count = shape[1] if len(shape) == 3 else 1
+        names, units = (self._for_each_channel(key, count) for key in ("channels", "unit"))
+        rate = float(np.asarray(self.arrays["rate"]).item()) if "rate" in self.arrays else None
+        if rate is not None and not 0 < rate < np.inf:
+            raise ValueError(f"rate must be a positive number of samples a second, but is {rate}")
+        channels = tuple(Channel(name, unit, rate) for name, unit in zip(names, units, strict=True))
+        return Header(channels, shape[-1], records=shape[0])
+
+    def read(self, channels: Sequence[int]) -> Sequence[NDArray[Any]]:
+        x = np.asarray(self.arrays["x"])
+        return [x[:, channel] if x.ndim == 3 else x for channel in channels]
+
+    def columns(self) -> pd.DataFrame:
+        items = self._shape_and_dtype()[0][0]
+        table = pd.DataFrame(index=range(items))
+        for name in (name for name in COLUMNS if name in self.arrays):
+            given = self.arrays[name]
+            values = pd.DataFrame(given if isinstance(given, pd.DataFrame) else np.asarray(given)).map(as_text)
+            if len(values) != items or (values.shape[1] > 1 and name != "label"):
+                raise ValueError(f"{name} has shape {np.shape(given)}, but x has {items} items")
+            table[name] = np.asarray(join_indicators(values) if values.shape[1] > 1 else values.iloc[:, 0])
+        return table
+
+    def _shape_and_dtype(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        x = np.asarray(self.arrays["x"])
+        return x.shape, x.dtype
+
+    def _for_each_channel(self, key: str, count: int) -> list[str]:
+        values = np.asarray(self.arrays.get(key, ""))
+        if values.ndim and values.shape != (count,):
+            raise ValueError(f"{key} has shape {values.shape}, but x has {count} channels on its second axis")
+        return [as_text(value) for value in np.broadcast_to(values, count)]

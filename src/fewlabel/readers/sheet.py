@@ -1,0 +1,144 @@
+"""The label sheet, from CSV, TSV, Excel or a DataFrame, as a table of text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fewlabel.core.errors import UserError, some
+from fewlabel.core.files import read_text
+from fewlabel.core.settings import Reading
+from fewlabel.core.tables import unguard
+
+NO_FINDING = "none"
+BLANKS = {"", "nan", "n/a", "#n/a", "na", "null", "<na>"}
+SUBGROUPS = ("age", "sex", "site", "device", "domain")
+SUBGROUP = "subgroup:"  # starts the name of such a column in the table
+NOT_READ = ("start", "end", "mask")
+WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
+SEPARATORS = ",;\t|"
+TITLE_ROWS = 30
+INDICATORS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+def as_text(value: object) -> str:
+    """A cell as text: a whole number has no decimals, and every spelling of a missing value is empty."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    text = value.decode() if isinstance(value, bytes) else "" if value is None else str(value)
+    text = unguard(text.strip())
+    return "" if text.casefold() in BLANKS else text
+
+
+def join_indicators(table: pd.DataFrame) -> pd.Series:
+    """One label for each row of 0/1 columns. A row with no entry is unlabelled."""
+    labels = []
+    for line, *cells in table.itertuples():
+        values = [INDICATORS.get(re.sub(r"[.,]0*$", "", cell).casefold()) for cell in cells]
+        if any(cells) and None in values:
+            raise UserError(
+                f"row {line} has {cells[values.index(None)]!r} under {table.columns[values.index(None)]}. "
+                "Give 0 or 1 in every label column, or leave them all empty for an unlabelled item."
+            )
+        found = [str(name) for name, value in zip(table.columns, values, strict=True) if value]
+        labels.append(";".join(found or [NO_FINDING]) if any(cells) else "")
+    return pd.Series(labels, index=table.index, dtype=str)
+
+
+def read_sheet(sheet: Path | pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """The columns that fewlabel uses, under their standard names, indexed by the sheet's row numbers."""
+    keys = {_key(reading.file_column)} if reading.file_column else {"file", "row"}
+    try:
+        seen: list[list[str]] = []
+        for rows in _readings(sheet):
+            for number, row in enumerate(rows[:TITLE_ROWS]):
+                if keys & set(map(_key, row)):
+                    return _standardise(_table(rows, number), reading)
+            seen += rows[:TITLE_ROWS]
+        widest = max([["nothing"], *seen], key=len)
+        raise UserError(
+            f"no column is headed {reading.file_column or 'file'!r}; it has {some(widest, 12)}. "
+            "Name the column of file paths with --file-column."
+        )
+    except (UserError, csv.Error) as error:
+        raise UserError(f"{name_of(sheet)}: {str(error).removeprefix(f'{sheet} ')}") from None
+
+
+def name_of(sheet: Path | pd.DataFrame) -> str:
+    return str(sheet) if isinstance(sheet, Path) else "The label table"
+
+
+def _key(header: str) -> str:
+    return " ".join(header.casefold().split())
+
+
+def _readings(sheet: Path | pd.DataFrame) -> Iterator[list[list[str]]]:
+    """The sheet as rows of text: once for each separator or worksheet that might be the right one."""
+    if isinstance(sheet, pd.DataFrame):
+        yield [list(map(str, sheet.columns)), *sheet.map(as_text).to_numpy().tolist()]
+    elif sheet.suffix.lower() in WORKBOOKS and sheet.is_file():
+        from python_calamine import CalamineError, CalamineWorkbook
+
+        try:
+            with CalamineWorkbook.from_path(sheet) as book:
+                pages = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
+        except CalamineError as error:
+            raise UserError(f"cannot be read as a workbook ({error}). Save it again, or as CSV.") from None
+        yield from ([[as_text(cell) for cell in row] for row in page] for page in pages)
+    else:
+        text = read_text(sheet)
+        for separator in SEPARATORS:
+            reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+            rows = [[as_text(cell) for cell in row] for row in reader]
+            # A one-column header fits every separator, so it counts only for commas.
+            if separator == "," or any(len(row) > 1 for row in rows[:TITLE_ROWS]):
+                yield rows
+
+
+def _table(rows: list[list[str]], header_row: int) -> pd.DataFrame:
+    header = rows[header_row]
+    body = {}
+    for line, row in enumerate(rows[header_row + 1 :], start=header_row + 2):
+        if any(row[len(header) :]):
+            raise UserError(
+                f"row {line} has more cells than the header. Put quotes around a cell that holds the separator."
+            )
+        if any("\n" in cell and cell.count(separator) >= len(header) > 1 for cell in row for separator in SEPARATORS):
+            raise UserError(f"row {line} opens a quote that swallows the rows after it. Close or remove the quote.")
+        if any(row) and row != header:
+            body[line] = row[: len(header)] + [""] * (len(header) - len(row))
+    return pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=str)
+
+
+def _standardise(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    def column(header: str, required: bool) -> pd.Series | None:
+        found = [index for index, name in enumerate(table.columns) if _key(name) == _key(header)]
+        if len(found) > 1:
+            raise UserError(f"{len(found)} columns are headed {header!r}. Keep one.")
+        if required and not found:
+            raise UserError(f"no column is headed {header!r}. It has: {some(table.columns, 30)}.")
+        return table.iloc[:, found[0]] if found else None
+
+    for name in NOT_READ:
+        if (values := column(name, False)) is not None and values.ne("").any():
+            raise UserError(
+                f"a label must cover a whole recording, but there is a {name!r} column. Remove or rename it."
+            )
+
+    label = reading.label_column[0] if len(reading.label_column) == 1 else None
+    own = {
+        "file": reading.file_column,
+        "label": label,
+        "patient": reading.patient_column,
+        "domain": reading.domain_column,
+    }
+    found = {name: column(own.get(name) or name, bool(own.get(name))) for name in (*own, "row", "split")}
+    if len(reading.label_column) > 1:
+        found["label"] = join_indicators(pd.concat([column(name, True) for name in reading.label_column], axis=1))
+    for name in (*SUBGROUPS, *reading.subgroup):
+        found[SUBGROUP + _key(name)] = column(own.get(name) or name, name in reading.subgroup)
+    return pd.DataFrame({name: values for name, values in found.items() if values is not None}, index=table.index)

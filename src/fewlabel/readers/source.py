@@ -1,0 +1,48 @@
+"""What every format looks like from above."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from numpy.typing import NDArray
+
+
+class Channel(NamedTuple):
+    """An empty name or unit, or a rate of None, means that the file does not say."""
+
+    name: str
+    unit: str
+    rate: float | None
+
+
+class Header(NamedTuple):
+    channels: tuple[Channel, ...]
+    samples: int  # of the slowest channel
+    records: int | None = None  # how many, in a format that holds many to a file
+    companions: tuple[str, ...] = ()  # the other files that hold this one's content, relative to its folder
+
+    @property
+    def rate(self) -> float | None:
+        """That of the slowest channel."""
+        return min((channel.rate for channel in self.channels if channel.rate), default=None)
+
+
+class Source(ABC):
+    """One file of recordings. Its methods may raise anything: the caller lists the file with the message."""
+
+    path: Path | None = None  # None for data that are only in memory
+    version = 1  # raise it when a reader's output changes, so that cached data are decoded again
+
+    @abstractmethod
+    def describe(self) -> Header:
+        """Read as little as the format allows."""
+
+    @abstractmethod
+    def read(self, channels: Sequence[int]) -> Sequence[NDArray[Any]]:
+        """For each of those channels, its (records, time) values in the header's unit, with NaN where missing."""
+
+    def columns(self) -> pd.DataFrame | None:
+        """Sheet columns that the file itself holds, as text, with a row for each record."""
+        return None

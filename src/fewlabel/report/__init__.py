@@ -1,0 +1,1 @@
+"""Results to HTML and plots. Computes no figure."""

@@ -1,0 +1,49 @@
+"""Pages that work offline, each in one file."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from fewlabel.core.files import write_text
+from fewlabel.report import plots
+from fewlabel.report.verdict import METRIC_NAMES, interval, number, verdict
+
+MOST_PLOTTED_CLASSES = 20
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("fewlabel.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"number": number, "interval": interval, "thousands": "{:,}".format}
+    write_text(path, pages.get_template(template).render(values))
+
+
+def write_report(path: Path, results: dict[str, Any]) -> None:
+    """The report that can be passed on. It sees only `results`, which hold nothing about any one patient."""
+    ranked = [row for row in results.get("classes", []) if "roc" in row]
+    commonest = sorted(ranked, key=lambda row: -row["positives"])[:MOST_PLOTTED_CLASSES]
+    plotted = [row for row in ranked if row in commonest]
+    images = {"training": plots.training(results["curves"])}
+    if results["test"]:
+        images["candidates"] = plots.candidates(results)
+    if plotted:
+        images |= {curve: plots.ranking(plotted, curve) for curve in ("roc", "precision_recall")}
+        images["confusion"] = plots.confusion(results, plotted)
+    if results.get("agreement"):
+        images["agreement"] = plots.agreement(results["agreement"])
+    write_page(
+        path,
+        "report.html",
+        results=results,
+        simulated=results["simulated"],
+        findings=verdict(results),
+        names=METRIC_NAMES,
+        images=images,
+        unplotted=len(ranked) - len(plotted),
+    )

@@ -1,0 +1,102 @@
+"""The results in plain words."""
+
+from typing import Any, Literal, NamedTuple
+
+from fewlabel.evaluate.bootstrap import Estimate
+
+METRIC_NAMES = {
+    "macro_auroc": "macro AUROC",
+    "macro_f1": "macro F1",
+    "accuracy": "accuracy",
+    "mae": "mean absolute error",
+}
+MEANINGS = {
+    "macro_auroc": "AUROC is the chance that a recording with a label is ranked above one without it, averaged over "
+    "the labels: 1 is perfect and 0.5 is a coin toss.",
+    "macro_f1": "F1 balances missed cases against false alarms, averaged over the classes: 1 is perfect.",
+    "mae": "That is the average distance from the true value, in the labels' unit: 0 is perfect.",
+}
+FEW_PATIENTS = 30
+
+
+class Finding(NamedTuple):
+    question: str
+    headline: str
+    detail: str
+    tone: Literal["good", "neutral", "warning"]
+
+
+def number(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "undefined"
+    size = abs(value)
+    return format(value, sign + (".1e" if 0 < size < 0.0005 else ".3f" if size < 10 else ",.1f"))
+
+
+def interval(estimate: Estimate, sign: str = "") -> str:
+    if estimate["low"] is None:
+        return "no interval"
+    return f"{number(estimate['low'], sign)} to {number(estimate['high'], sign)}"
+
+
+def verdict(results: dict[str, Any]) -> list[Finding]:
+    """Answers to the three questions: how good, did pretraining help, and will it hold elsewhere."""
+    elsewhere = Finding(
+        "Will it hold at another hospital?",
+        "Other hospitals were not tested.",
+        "These figures are for people and equipment like those in this cohort. Expect a lower score elsewhere.",
+        "neutral",
+    )
+    return [_quality(results), _pretraining(results), elsewhere]
+
+
+def _quality(results: dict[str, Any]) -> Finding:
+    question, metric = "How good is it?", results["metric"]
+    name = METRIC_NAMES[metric]
+    if results["test"] is None:
+        detail = (
+            f"No labelled patient is in the test part. The {name} on development patients is "
+            f"{number(results['held_out']['score'])}, which flatters the model, since it was chosen on them."
+        )
+        return Finding(question, "There is no test score.", detail, "warning")
+
+    score, patients = results["test"][metric], results["data"]["test"]["patients"]
+    people = f"{patients:,} patient{'s' * (patients != 1)}"
+    if score["value"] is None:
+        detail = f"The {people} in the test part need to include cases both with and without a label."
+        return Finding(question, f"The {name} cannot be worked out.", detail, "warning")
+    span = f" (95% interval {interval(score)})" if score["low"] is not None else ""
+    headline = f"On {people} that the model never saw, its {name} is {number(score['value'])}{span}."
+    outcome = results["skill"]["outcome"]
+    remarks = [MEANINGS[metric]]
+    if metric != "macro_auroc":
+        remarks.append(f"Giving everyone the same answer scores {number(results['constant'][metric]['value'])}.")
+    if outcome == "too few patients":
+        remarks.insert(0, "That is too few patients to tell whether the model beats guessing.")
+    elif outcome != "better":
+        remarks.insert(0, "This does not show that the model is any better than guessing.")
+    elif patients < FEW_PATIENTS:
+        remarks.append("With so few patients, even the interval is rough.")
+    return Finding(question, headline, " ".join(remarks), "good" if outcome == "better" else "warning")
+
+
+def _pretraining(results: dict[str, Any]) -> Finding:
+    question = "Did the unlabelled data help?"
+    if results["test"] is None:
+        return Finding(question, "The gain from pretraining is unmeasured.", "That takes test patients.", "neutral")
+    comparison = results["pretraining"]
+    headline = {
+        "better": "Pretraining helped.",
+        "worse": "Pretraining did not help: the model without it did better.",
+        "no clear difference": "Pretraining did not clearly help.",
+        "too few patients": "There are too few test patients to tell whether pretraining helped.",
+    }[comparison["outcome"]]
+    best, baseline = (results["candidates"][comparison[role]] for role in ("candidate", "baseline"))
+    difference = comparison["difference"]
+    span = f" (95% interval {interval(difference, '+')})" if difference["low"] is not None else ""
+    detail = (
+        "The best candidate that first studied the recordings without their labels scores "
+        f"{number(best['test']['value'])}; the best that did not scores {number(baseline['test']['value'])}. "
+        f"On the same patients, the gain is {number(difference['value'], '+')}{span}."
+    )
+    return Finding(question, headline, detail, "good" if comparison["outcome"] == "better" else "neutral")

@@ -1,0 +1,80 @@
+"""Which device to use, and how to get the most from it."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from fewlabel.core.errors import UserError
+from fewlabel.data.windows import Windows
+
+# Parameters of glibc's mallopt(3), and their default values.
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+DEFAULT_TRIM_THRESHOLD, DEFAULT_MMAP_MAX = 128 * 1024, 65536
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """The device for `auto`, `cpu`, `cuda` or `cuda:N`."""
+    cards = [f"cuda:{index}" for index in range(torch.cuda.device_count() if name != "cpu" else 0)]
+    known = {"auto": [*cards, "cpu"][0], "cpu": "cpu"} | {card: card for card in cards}
+    if cards:
+        known["cuda"] = cards[0]
+    if name not in known:
+        raise UserError(f"There is no device {name!r} on this machine. Give --device one of: {', '.join(known)}.")
+    return torch.device(known[name])
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16. Emulating it is many times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()  # processors with AMX have this too
+
+
+def keep_resident_if_it_fits(windows: Windows, device: torch.device) -> None:
+    """On a CPU there is nothing to do: batches come straight from the memory-mapped store."""
+    if device.type == "cuda" and windows.nbytes < torch.cuda.mem_get_info(device)[0] / 2:
+        windows.keep_on(device)
+
+
+def synchronise(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch inside the block, and give the caller's random state back after it."""
+    cards = [device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(cards):
+        torch.default_generator.manual_seed(seed)
+        for card in cards:
+            torch.cuda.default_generators[card].manual_seed(seed)
+        yield
+
+
+@contextmanager
+def tuned(device: torch.device) -> Iterator[None]:
+    """Set the process up for repeating one computation many times on `device`."""
+    if device.type == "cuda":
+        before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+        try:
+            with torch.cuda.device(device):
+                yield
+        finally:
+            torch.backends.cudnn.benchmark = before
+    elif platform.libc_ver()[0] == "glibc":
+        # By default each large tensor is mapped and unmapped, so that every step faults all its pages in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        try:
+            yield
+        finally:
+            libc.mallopt(M_MMAP_MAX, DEFAULT_MMAP_MAX)
+            libc.mallopt(M_TRIM_THRESHOLD, DEFAULT_TRIM_THRESHOLD)
+            libc.malloc_trim(0)
+    else:
+        yield

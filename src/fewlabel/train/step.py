@@ -1,0 +1,76 @@
+"""One training step; on CUDA, replayed from a graph."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fewlabel.data.batches import Batch
+from fewlabel.objectives.base import Objective, Update
+from fewlabel.train.device import has_bfloat16
+
+EAGER_STEPS = 3  # cuDNN chooses its kernels and the optimisers allocate their state before the capture
+
+
+class Step:
+    """Augmentation, forward, backward and AdamW for each of a phase's updates, on whatever `batch` holds.
+
+    A graph freezes Python numbers, so all that follows the schedule lives in tensors.
+    """
+
+    def __init__(
+        self, objective: Objective, updates: Sequence[Update], batch: Batch, *, weight_decay: float, capture: bool
+    ) -> None:
+        self.objective = objective
+        self.updates = updates
+        self.batch = batch
+        self.device = batch.x.device
+        self.capture = capture and self.device.type == "cuda"
+        self.bfloat16 = has_bfloat16(self.device)
+        self.rate, self.progress, self.loss = (torch.zeros((), device=self.device) for _ in range(3))
+        self.optimisers = [self._optimiser(update, weight_decay) for update in updates]
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._taken = 0
+
+    def __call__(self, rate: float, progress: float) -> Tensor:
+        """Take one step. The next one overwrites the returned loss, which is that of the last update."""
+        self.rate.fill_(rate)
+        self.progress.fill_(progress)
+        if not self.capture:
+            self._run()
+        elif self._taken < EAGER_STEPS:
+            self._run_on_side_stream()
+        else:
+            if self._graph is None:
+                self._graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self._graph):  # records, and runs nothing
+                    self._run()
+            self._graph.replay()
+        self._taken += 1
+        return self.loss
+
+    def _optimiser(self, update: Update, weight_decay: float) -> torch.optim.AdamW:
+        trained = [weight for module in update.modules for weight in module.parameters() if weight.requires_grad]
+        groups = [
+            {"params": [weight for weight in trained if weight.ndim > 1], "weight_decay": weight_decay},
+            {"params": [weight for weight in trained if weight.ndim <= 1], "weight_decay": 0.0},
+        ]
+        return torch.optim.AdamW(groups, lr=self.rate, fused=True, capturable=self.device.type == "cuda")
+
+    def _run(self) -> None:
+        for update, optimiser in zip(self.updates, self.optimisers, strict=True):
+            optimiser.zero_grad()
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
+                loss = update.loss(self.batch)
+            loss.backward(inputs=[weight for group in optimiser.param_groups for weight in group["params"]])
+            optimiser.step()
+        with torch.no_grad():
+            self.objective.after_step(self.progress)
+            self.loss.copy_(loss)
+
+    def _run_on_side_stream(self) -> None:
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            self._run()
+        torch.cuda.current_stream().wait_stream(side)

@@ -1,0 +1,85 @@
+"""Cohorts from files and from arrays."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from fewlabel.core.errors import UserError
+from fewlabel.core.settings import Reading
+from fewlabel.data.catalogue import Listing, catalogue
+from fewlabel.data.cohort import Cohort, Sheet
+from fewlabel.readers.arrays import Arrays
+from fewlabel.readers.discover import discover
+
+PathLike = str | os.PathLike[str]
+
+
+class ReadingOptions(TypedDict, total=False):
+    """The fields of `Reading`, as keyword arguments. None leaves one at its default."""
+
+    rate: float | None
+    unit: str | None
+    channel_map: Mapping[str, str] | None
+    file_column: str | None
+    label_column: str | Sequence[str] | None
+    patient_column: str | None
+    domain_column: str | None
+    subgroup: str | Sequence[str] | None
+    patient_from: str | None
+    one_file_per_patient: bool | None
+    include: str | Sequence[str] | None
+    exclude: str | Sequence[str] | None
+
+
+def load(data: PathLike, labels: PathLike | pd.DataFrame | None = None, **options: Unpack[ReadingOptions]) -> Cohort:
+    """The recordings under a folder, or in one file, joined with their label sheet. Only headers are read."""
+    return as_cohort(data, labels, Reading(), options)
+
+
+def from_arrays(
+    x: ArrayLike,
+    *,
+    label: ArrayLike | None = None,
+    patient: ArrayLike | None = None,
+    split: ArrayLike | None = None,
+    domain: ArrayLike | None = None,
+    channels: Sequence[str] | None = None,
+    rate: float | None = None,
+    unit: str | Sequence[str] | None = None,
+) -> Cohort:
+    """A cohort of `x`, shape (items, channels, time) or (items, time), sampled `rate` times a second.
+
+    `label`, `patient`, `split` and `domain` have a value for each item, as in a sheet; a label of None, NaN or ""
+    means unlabelled. `label` may also be an (items, classes) table of 0 and 1. Nothing is written to disk.
+    """
+    given = {"x": x, "label": label, "patient": patient, "split": split, "domain": domain}
+    given |= {"channels": channels, "rate": rate, "unit": unit}
+    source = Arrays({name: values for name, values in given.items() if values is not None})
+    try:
+        header = source.describe()
+        source.columns()
+    except ValueError as error:
+        raise UserError(f"from_arrays: {error}.") from None
+    return Cohort.of({"array": Listing(source, header)}, None, Reading())
+
+
+def as_cohort(
+    data: Cohort | PathLike, labels: PathLike | pd.DataFrame | None, reading: Reading, options: Mapping[str, Any]
+) -> Cohort:
+    """`data` itself if it is a cohort, else the files there, read by `reading` with `options` laid over it."""
+    reading = reading.replaced(**options)
+    if isinstance(data, Cohort):
+        if labels is not None or any(value is not None for value in options.values()):
+            raise UserError("This cohort is already loaded. Give labels and reading options to fewlabel.load instead.")
+        return data
+    found = discover(Path(data).expanduser(), reading.include, reading.exclude)
+    listings = dict(zip(found.sources, catalogue(list(found.sources.values())), strict=True))
+    return Cohort.of(listings, None if labels is None else as_sheet(labels), reading, found.others)
+
+
+def as_sheet(sheet: PathLike | pd.DataFrame) -> Sheet:
+    return sheet if isinstance(sheet, pd.DataFrame) else Path(sheet).expanduser()
