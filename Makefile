@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test bench accuracy
+
+install: .venv/.everything
+
+demo: .venv/.product
+	$(BIN)/fewlabel demo --out demo-run
+
+test: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+bench: install
+	$(BIN)/python benchmarks/speed.py
+
+# DATA is a folder that holds ptbxl/ and har/har.npz: see docs/figures.md.
+accuracy: install
+	$(BIN)/python benchmarks/accuracy.py "$(DATA)"
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable .
+	touch $@
+
+.venv/.everything: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable ".[dev,peers]"
+	touch $@ .venv/.product

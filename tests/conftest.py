@@ -1,0 +1,41 @@
+import pytest
+from helpers import QUICK, cli
+
+from fewlabel.workflows.simulate import simulate_cohort
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_and_no_telemetry(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEWLABEL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ORT_DISABLE_TELEMETRY", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def ecgs(tmp_path_factory):
+    """Simulated WFDB records with `labels.csv`. Tests that change them work on a copy."""
+    folder = tmp_path_factory.mktemp("ecgs")
+    simulate_cohort(folder, labelled=70, unlabelled=20, tested=40)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def quick_settings(tmp_path_factory):
+    path = tmp_path_factory.mktemp("settings") / "quick.toml"
+    path.write_text(QUICK.to_toml())
+    return path
+
+
+@pytest.fixture(scope="session")
+def ecg_fit(ecgs, quick_settings):
+    """The arguments that made `ecg_run`, but for --out."""
+    return "fit", ecgs, "--labels", ecgs / "labels.csv", "--settings", quick_settings, "--device", "cpu"
+
+
+@pytest.fixture(scope="session")
+def ecg_run(ecg_fit, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "run"
+    done = cli(*ecg_fit, "--out", folder)
+    assert done.returncode == 0, done.stderr
+    return folder

@@ -1,0 +1,73 @@
+"""Small generated inputs that many tests share."""
+
+import subprocess
+import sys
+
+import numpy as np
+import torch
+import wfdb
+
+import fewlabel as fl
+from fewlabel.augment.views import STRENGTHS, Views
+from fewlabel.data.batches import BatchSource
+from fewlabel.data.windows import Windows
+from fewlabel.nets.encoder import Encoder
+from fewlabel.nets.layers import Standardise
+
+CPU = torch.device("cpu")
+QUICK = fl.Settings(
+    rocket_features=336,
+    rocket_stride=2,
+    pretrain_steps=12,
+    pretrain_batch_size=16,
+    batch_size=16,
+    held_out_folds=2,
+    scratch_steps=24,
+    finetune_steps=24,
+)
+
+
+def cli(*arguments):
+    """Run the real command in a new process."""
+    command = [sys.executable, "-m", "fewlabel", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def write_record(path, signal, *, rate=100, names=("I", "II"), unit="mV", gain=1000):
+    """`signal` is (time, channels), in `unit`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    count = len(names)
+    calibration = {"units": [unit] * count, "adc_gain": [gain] * count, "baseline": [0] * count}
+    wfdb.write_signals(path, signal, fs=rate, kind="physical", formats="16", channel_names=names, **calibration)
+
+
+def noise(seed, samples=300, channels=2):
+    return np.random.default_rng(seed).normal(0, 0.3, (samples, channels)).round(3)
+
+
+def write_records(folder, names):
+    for seed, name in enumerate(names):
+        write_record(folder / name, noise(seed))
+    return folder
+
+
+def tones(pitch, seed=0, channels=2, samples=128):
+    """(items, channels, samples): noisy sines of `pitch` cycles each."""
+    rng = np.random.default_rng(seed)
+    phase = rng.uniform(0, 2 * np.pi, (len(pitch), channels, 1))
+    clean = np.sin(2 * np.pi * np.asarray(pitch)[:, None, None] * np.arange(samples) / samples + phase)
+    return (clean + rng.normal(0, 0.3, clean.shape)).astype(np.float32)
+
+
+def encoder_and_views(channels=2, crop=32, name="compact"):
+    torch.manual_seed(0)
+    encoder = Encoder(name, Standardise(channels, own_level=True), crop)
+    return encoder, Views(STRENGTHS["ecg", "pretraining"], crop, encoder.scale.deviation)
+
+
+def source_of(x, size=8, device=CPU, targets=None, resident=False):
+    """Batches of `x`, (items, channels, time)."""
+    windows = Windows([item.T for item in x], x.shape[-1])
+    if resident:
+        windows.keep_on(device)
+    return BatchSource(windows, np.arange(len(x)), size, device, 0, targets)

@@ -1,0 +1,180 @@
+import base64
+import json
+import re
+import shutil
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import QUICK, noise, tones, write_record
+from sklearn import metrics as oracle
+
+import fewlabel as fl
+from fewlabel.data.channels import LEADS
+from fewlabel.models.workbench import Workbench
+from fewlabel.workflows import demo
+
+PATIENTS = np.arange(120) // 2
+CLASSES = np.array(["low", "mid", "high"])
+KIND = np.arange(120) % 3
+
+
+def quick_fit(cohort, out, **options):
+    return fl.fit(cohort, out=out, **{"settings": QUICK, "device": "cpu", "quiet": True} | options)
+
+
+def model_files(run):
+    return {path.name: path.read_bytes() for path in (run / "model").iterdir()}
+
+
+def page_text(path):
+    """The page, with the text of its plots."""
+    page = path.read_text()
+    return re.sub(r'base64,([^"]+)', lambda match: base64.b64decode(match[1]).decode(), page)
+
+
+def test_replacing_the_test_patients_changes_no_weight_or_threshold(ecgs, ecg_run, tmp_path):
+    data = shutil.copytree(ecgs, tmp_path / "data")
+    sheet = pd.read_csv(data / "labels.csv", dtype=str)
+    tested = sheet["split"] == "test"
+    for seed, file in enumerate(sheet["file"][tested]):
+        write_record(data / file, 5 * noise(seed, 2000, 12), rate=200, names=LEADS)
+    sheet.loc[tested, "label"] = np.resize(["AF", "none", "LVH;never seen"], tested.sum())
+    run = fl.fit(data, sheet, out=tmp_path / "run", settings=ecg_run / "settings.toml", device="cpu", quiet=True)
+    assert model_files(run.folder) == model_files(ecg_run)
+    assert run.results["test"] != fl.Run(ecg_run).results["test"]
+    assert run.results["unknown_classes"] == ["never seen"]
+
+    # The comparison can fail: one development label is enough to change the model.
+    sheet.loc[sheet["label"].eq("none").where(~tested, False).idxmax(), "label"] = "AF"
+    other = fl.fit(data, sheet, out=tmp_path / "other", settings=ecg_run / "settings.toml", device="cpu", quiet=True)
+    assert model_files(other.folder) != model_files(ecg_run)
+
+
+def test_a_timed_run_writes_a_plan_in_steps_that_repeats_it(tmp_path):
+    cohort = fl.from_arrays(tones(4 + 5 * KIND), label=CLASSES[KIND], patient=PATIENTS, rate=173.61)
+    timed = quick_fit(cohort, tmp_path / "timed", settings=None, minutes=0.1)
+    plan = tomllib.loads((timed.folder / "settings.toml").read_text())
+    assert "minutes" not in plan
+    assert plan["finetune_steps"] <= plan["scratch_steps"]
+    repeated = quick_fit(cohort, tmp_path / "repeated", settings=timed.folder / "settings.toml")
+    assert model_files(repeated.folder) == model_files(timed.folder)
+
+    predictions = pd.read_csv(timed.folder / "predictions.csv")
+    assert list(predictions) == ["file", "row", "prediction", "p_high", "p_low", "p_mid", "problem"]
+    f1 = oracle.f1_score(CLASSES[KIND][predictions["row"]], predictions["prediction"], average="macro")
+    assert timed.results["test"]["macro_f1"]["value"] == pytest.approx(f1)
+    assert f1 > 0.9
+    assert timed.results["skill"]["outcome"] == "better"
+
+
+def test_an_interrupted_run_goes_on_to_the_same_model(ecgs, ecg_run, tmp_path, monkeypatch):
+    supervise = Workbench.supervise
+
+    def stop_before_fine_tuning(bench, start, steps, folds, title):
+        if "fine-tuned" in title:
+            raise KeyboardInterrupt
+        return supervise(bench, start, steps, folds, title)
+
+    cohort = fl.load(ecgs, ecgs / "labels.csv")
+    with monkeypatch.context() as patch:
+        patch.setattr(Workbench, "supervise", stop_before_fine_tuning)
+        with pytest.raises(KeyboardInterrupt):
+            quick_fit(cohort, tmp_path)
+    with pytest.raises(fl.UserError, match="unfinished"):
+        fl.load_model(tmp_path)
+    with pytest.raises(fl.UserError, match="holds another run"):
+        quick_fit(cohort, tmp_path, seed=1)
+    assert model_files(quick_fit(cohort, tmp_path).folder) == model_files(ecg_run)
+    assert not (tmp_path / "checkpoints").exists()
+
+
+def test_two_processes_cannot_share_a_folder(tmp_path):
+    with (
+        fl.Run(tmp_path).claimed("a"),
+        pytest.raises(fl.UserError, match="Another process"),
+        fl.Run(tmp_path).claimed("a"),
+    ):
+        pass
+
+
+def test_a_number_is_predicted_in_its_own_unit(tmp_path):
+    pitch = np.random.default_rng(0).uniform(3, 15, 120)
+    run = quick_fit(fl.from_arrays(tones(pitch), label=1000 + 10 * pitch, patient=PATIENTS), tmp_path)
+    predictions = pd.read_csv(tmp_path / "predictions.csv")
+    error = oracle.mean_absolute_error(1000 + 10 * pitch[predictions["row"]], predictions["prediction"])
+    assert list(run.results["test"]) == ["mae"]
+    assert run.results["test"]["mae"]["value"] == pytest.approx(error)
+    assert error < 8 < run.results["constant"]["mae"]["value"]
+
+
+def test_labels_that_mean_nothing_claim_no_skill_and_no_gain(tmp_path):
+    label = np.random.default_rng(0).choice(CLASSES, 300)
+    run = quick_fit(fl.from_arrays(tones(np.full(300, 5)), label=label, patient=range(300)), tmp_path)
+    assert "does not show that the model is any better than guessing" in run.verdict
+    assert "Pretraining helped" not in run.verdict
+
+
+@pytest.mark.parametrize("patients", [PATIENTS, np.zeros(120)], ids=["many patients", "one patient"])
+def test_without_test_rows_there_is_a_model_and_no_test_score(tmp_path, patients):
+    x = tones(4 + 5 * KIND)
+    run = quick_fit(fl.from_arrays(x, label=CLASSES[KIND], patient=patients, split=["train"] * 120), tmp_path)
+    assert run.results["test"] is None
+    assert "There is no test score" in run.report.read_text()
+    assert run.results["held_out"]["by"] == ("patients" if patients.any() else "blocks of items")
+    assert run.model.predict(fl.from_arrays(x))["prediction"].tolist() == CLASSES[KIND].tolist()
+
+
+@pytest.mark.parametrize("label", [list("ababa"), ["a", "none", "a;b", "none", "b"], [0.5, 1, 2, 3, 4]])
+def test_five_labels_are_enough_to_finish_and_too_few_to_claim_anything(tmp_path, label):
+    run = quick_fit(
+        fl.from_arrays(tones([3, 9, 3, 9, 3], channels=1, samples=9), label=label, patient=range(5)), tmp_path
+    )
+    assert run.results["pretraining"]["outcome"] == "too few patients"
+    assert run.results["data"]["test"] == {"items": 1, "patients": 1}
+
+
+def test_what_is_passed_on_names_no_patient_or_file(ecg_run):
+    assert re.search(r"P\d{4}_\d", page_text(ecg_run / "examples.html"))
+    for name in ("report.html", "results.json", "settings.toml", "model/model.json"):
+        text = page_text(ecg_run / name)
+        assert not re.search(r"P\d{4}|Simulated by|labels\.csv", text)
+        assert str(ecg_run.parent.parent) not in text
+
+
+def test_labels_stay_text_in_pages_plots_and_tables(tmp_path):
+    names = np.array(["<script>alert(1)</script>", r"$\frac{$", "=1+1"])
+    quick_fit(fl.from_arrays(tones(4 + 5 * KIND), label=names[KIND], patient=PATIENTS), tmp_path)
+    for page in ("report.html", "examples.html"):
+        assert "<script" not in page_text(tmp_path / page)
+    assert "&lt;script&gt;alert(1)" in (tmp_path / "report.html").read_text()
+    assert set(pd.read_csv(tmp_path / "predictions.csv")["prediction"]) == {*names[:2], "'=1+1"}
+
+
+def test_what_the_user_stated_for_training_files_also_holds_for_prediction(tmp_path):
+    x = tones(4 + 5 * KIND)
+    np.savez(tmp_path / "c.npz", x=1000 * x, label=CLASSES[KIND], patient=PATIENTS)
+    run = quick_fit(tmp_path / "c.npz", tmp_path / "run", unit="uV", rate=64)
+    silent = fl.predict(run.folder, tmp_path / "c.npz", quiet=True).filter(like="p_")
+    stated = run.model.predict(fl.from_arrays(x, unit="mV", rate=64)).filter(like="p_")
+    np.testing.assert_allclose(silent, stated, atol=1e-3)
+
+
+def test_the_demo_keeps_its_data_and_says_that_they_are_simulated(tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "PATIENTS", {"labelled": 20, "unlabelled": 10, "tested": 10})
+    run = fl.demo(tmp_path, minutes=0.05, quiet=True)
+    assert "Simulated data" in run.report.read_text()
+    assert "Simulated by fewlabel" in next((tmp_path / "data").rglob("*.hea")).read_text()
+    assert fl.load(tmp_path / "data", tmp_path / "data" / "labels.csv").table["patient"].nunique() == 40
+    written = (tmp_path / "results.json").read_text()
+    assert fl.demo(tmp_path, minutes=0.05, quiet=True).results == json.loads(written)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_model_fitted_on_a_gpu_predicts_the_same_on_a_cpu(ecgs, tmp_path):
+    quick_fit(fl.load(ecgs, ecgs / "labels.csv"), tmp_path, device="cuda")
+    on_gpu = pd.read_csv(tmp_path / "predictions.csv")
+    on_cpu = fl.predict(tmp_path, ecgs, rows=on_gpu, device="cpu", quiet=True)
+    np.testing.assert_allclose(on_cpu.filter(like="p_"), on_gpu.filter(like="p_"), atol=5e-3)

@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+import torch
+from helpers import CPU, encoder_and_views, source_of, tones
+from torch import nn
+
+import fewlabel as fl
+from fewlabel.data.windows import Windows
+from fewlabel.objectives.base import Objective, Phase, Update
+from fewlabel.objectives.simclr import SimCLR
+from fewlabel.train import loop, step
+from fewlabel.train.loop import Schedule, train
+
+X = tones(np.arange(1, 21), samples=64)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+DEVICES = [CPU, pytest.param(torch.device("cuda:0"), marks=needs_gpu)]
+
+
+def simclr():
+    return SimCLR(*encoder_and_views())
+
+
+def test_windows_cover_long_recordings_and_repeat_short_ones():
+    windows = Windows([np.arange(length, dtype=np.float32)[:, None] for length in (4, 10, 3)], 4)
+    assert windows.item.tolist() == [0, 1, 1, 1, 2]
+    expected = [[0, 1, 2, 3], [0, 1, 2, 3], [3, 4, 5, 6], [6, 7, 8, 9], [0, 1, 2, 0]]
+    assert windows.take(torch.arange(5))[:, 0].tolist() == expected
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("resident", [False, True])
+def test_batches_fill_fixed_buffers_with_each_item_once_an_epoch(device, resident):
+    source = source_of(X, 5, device, torch.arange(20.0)[:, None], resident)
+    address, seen = source.batch.x.data_ptr(), []
+    for number in range(8):
+        source.fill(number)
+        items = source.batch.target[:, 0].long().tolist()
+        np.testing.assert_array_equal(source.batch.x.cpu(), X[items])
+        seen += items
+    assert sorted(seen[:20]) == sorted(seen[20:]) == list(range(20))
+    assert seen[:20] != seen[20:]
+    assert source.batch.x.data_ptr() == address
+
+
+def test_a_stopped_run_goes_on_to_the_weights_of_an_unbroken_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "STEPS_PER_CHECK", 4)
+    schedule, unbroken, resumed, steps = Schedule(steps=14, rate=1e-2), simclr(), simclr(), []
+    losses = train(unbroken, source_of(X), schedule)
+
+    def interrupt(taken):
+        if taken == 10:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(simclr(), source_of(X), schedule, checkpoint=tmp_path / "state", monitors=[interrupt])
+    again = train(resumed, source_of(X), schedule, checkpoint=tmp_path / "state", monitors=[steps.append])
+    assert steps == list(range(9, 15))
+    assert torch.equal(again, losses)
+    torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), atol=0, rtol=0)
+
+
+def test_training_leaves_the_callers_random_state_alone():
+    objective = simclr()
+    before = torch.get_rng_state()
+    train(objective, source_of(X), Schedule(steps=2, rate=1e-3))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+class Chase(Objective):
+    """The leader goes to 1; in a second phase, the follower goes to the leader."""
+
+    def __init__(self):
+        super().__init__()
+        self.leader, self.follower = (nn.ParameterList([torch.zeros(())]) for _ in range(2))
+        self.register_buffer("progress", torch.zeros(2))
+        self.entered = []
+
+    def phases(self):
+        lead = Update([self.leader], lambda batch: (self.leader[0] - 1) ** 2)
+        follow = Update([self.follower], lambda batch: 100 * (self.follower[0] - self.leader[0]) ** 2)
+        return [Phase([lead]), Phase([follow, lead], share=3)]
+
+    def before_phase(self, index):
+        self.entered.append((index, self.progress[0].item(), self.follower[0].item()))
+
+    def after_step(self, progress):
+        self.progress[0] += 1
+        self.progress[1] = progress
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_phases_run_in_order_and_each_update_moves_only_its_own_weights(device):
+    chase = Chase()
+    train(chase, source_of(X, device=device), Schedule(steps=400, rate=0.1))
+    assert chase.entered == [(0, 0, 0), (1, 100, 0)]
+    assert chase.progress.tolist() == pytest.approx([400, 399 / 400])
+    assert [chase.leader[0].item(), chase.follower[0].item()] == pytest.approx([1, 1], abs=0.01)
+
+
+def test_a_loss_that_is_not_finite_stops_training_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    schedule, chase, steps = Schedule(steps=120, rate=0.1), Chase(), []
+
+    def poison(taken):
+        if taken == 60:
+            chase.leader[0].data.fill_(torch.nan)
+
+    with pytest.raises(fl.UserError, match="not finite at step 61"):
+        train(chase, source_of(X), schedule, checkpoint=tmp_path / "state", monitors=[poison])
+    assert (
+        train(Chase(), source_of(X), schedule, checkpoint=tmp_path / "state", monitors=[steps.append]).isfinite().all()
+    )
+    assert steps[0] == 51
+
+
+@pytest.mark.parametrize("hardware", [False, True])
+def test_bfloat16_is_used_only_where_the_hardware_has_it(monkeypatch, hardware):
+    monkeypatch.setattr(step, "has_bfloat16", lambda device: hardware)
+    objective, kinds = simclr(), set()
+    objective.encoder.register_forward_hook(lambda module, inputs, output: kinds.add(output.dtype))
+    assert train(objective, source_of(X), Schedule(steps=2, rate=1e-3)).isfinite().all()
+    assert kinds == {torch.bfloat16 if hardware else torch.float32}
+
+
+@needs_gpu
+def test_a_captured_step_trains_as_the_plain_one_does():
+    def losses(capture):
+        source = source_of(X, 16, torch.device("cuda:0"), resident=True)
+        return train(simclr(), source, Schedule(steps=12, rate=1e-4), capture=capture)
+
+    torch.testing.assert_close(losses(True), losses(False), atol=0.02, rtol=0)
+
+
+@needs_gpu
+def test_each_replay_draws_new_views():
+    source = source_of(np.repeat(X[:1], 16, axis=0), 16, torch.device("cuda:0"), resident=True)
+    assert len(train(simclr(), source, Schedule(steps=20, rate=0.0))[5:].unique()) > 10

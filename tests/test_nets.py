@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from aeon.transformations.collection.convolution_based import MiniRocket as AeonMiniRocket
+from helpers import encoder_and_views, tones
+from sklearn.linear_model import RidgeClassifierCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch.nn import functional
+
+from fewlabel.nets.encoder import BODIES
+from fewlabel.nets.layers import Standardise
+from fewlabel.nets.minirocket import MiniRocket
+
+
+def rocket_for(x, features, stride=1):
+    rocket = MiniRocket(Standardise(x.shape[1], own_level=False), x.shape[2], features, stride)
+    rocket.draw(x, seed=0)
+    return rocket
+
+
+def test_xresnet1d50_has_the_published_size():
+    encoder, _ = encoder_and_views(12, 250, "xresnet1d50")
+    assert sum(weight.numel() for weight in encoder.parameters()) == 886_400
+    assert encoder.width == 512
+
+
+@pytest.mark.parametrize("name", BODIES)
+@pytest.mark.parametrize(("channels", "samples"), [(1, 9), (12, 33), (3, 101)])
+def test_an_embedding_does_not_depend_on_its_batch(name, channels, samples):
+    encoder = encoder_and_views(channels, 33, name)[0].eval()
+    x = torch.randn(4, channels, samples)
+    assert encoder(x).shape == (4, encoder.width)
+    torch.testing.assert_close(encoder(x[2:3]), encoder(x)[2:3], atol=1e-4, rtol=1e-4)
+
+
+def test_long_input_is_the_mean_over_half_overlapping_crops():
+    encoder = encoder_and_views(2, 32)[0].eval()
+    x = torch.randn(3, 2, 64)
+    torch.testing.assert_close(encoder(x), sum(encoder(x[..., start : start + 32]) for start in (0, 16, 32)) / 3)
+
+
+def test_scaling_survives_a_flat_channel_and_a_wild_recording():
+    x = torch.randn(200, 2, 50) * torch.tensor([[3.0], [0]]) + 5
+    x[0, 0] *= 1e4
+    scale = Standardise(2, own_level=False)
+    scale.measure(x)
+    torch.testing.assert_close(scale.deviation, torch.tensor([3.0, 1]), atol=0.1, rtol=0)
+    torch.testing.assert_close(scale.mean, torch.tensor([5.0, 5]), atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_minirocket_agrees_with_plain_dilated_convolutions(stride):
+    x = torch.from_numpy(tones([3, 5, 8], channels=3, samples=75))
+    rocket = rocket_for(x, 84 * 6, stride)
+    expected = []
+    for group in rocket.dilations:
+        reach = 4 * group.dilation
+        responses = functional.conv1d(x, group.weight, padding=reach, dilation=group.dilation, stride=stride)
+        time = torch.arange(0, 75, stride)
+        inside = (time >= reach) & (time.flip(0) >= reach)
+        for kernel, thresholds in enumerate(group.thresholds):
+            response = responses[:, kernel] if kernel < 42 else responses[:, kernel, inside]
+            expected += [(response > threshold).float().mean(-1) for threshold in thresholds]
+        assert len(group.weight.abs().amax(1).unique(dim=0)) == 84
+        assert not group.weight.sum(-1).any()
+    torch.testing.assert_close((rocket(x) + 1) / 2, torch.stack(expected, dim=1))
+
+
+def test_minirocket_is_as_accurate_as_aeons():
+    rng = np.random.default_rng(0)
+    label = rng.integers(3, size=700)
+    x = tones(8 + label, channels=3) + rng.normal(0, 2, (700, 3, 128)).astype(np.float32)
+    ours = rocket_for(torch.from_numpy(x[:200]), 2000)(torch.from_numpy(x)).numpy()
+    theirs = AeonMiniRocket(n_kernels=2000, random_state=0).fit(x[:200]).transform(x)
+
+    def accuracy(features):
+        model = make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(0, 5, 11)))
+        return model.fit(features[:200], label[:200]).score(features[200:], label[200:])
+
+    assert 0.45 < accuracy(theirs) < 0.97, "the task must be able to tell the two apart"
+    assert accuracy(ours) > accuracy(theirs) - 0.04

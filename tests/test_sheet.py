@@ -1,0 +1,102 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import write_records
+
+import fewlabel as fl
+from fewlabel.core.tables import write_table
+
+CLEAN = "file,patient,label\nx/a,007,Bloc é\nx/b,7,MI;CD\ny/c,8,\n"
+EXPECTED = [["007", "Bloc é"], ["7", "MI;CD"], ["8", ""]]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_records(tmp_path_factory.mktemp("data"), ["x/a", "x/b", "y/c"])
+
+
+def loaded(data, tmp_path, text, encoding="utf-8", **options):
+    (tmp_path / "sheet.csv").write_bytes(text.encode(encoding))
+    return fl.load(data, tmp_path / "sheet.csv", **options).table
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace("MI;CD", '"MI;CD"').replace(",", ";"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("file,patient,label", "File,PATIENT, Label "),
+        "Study labels, final\n\n" + CLEAN + ",,\n\n",
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("x/a", "./x/a.hea").replace("x/b", "b.dat").replace("y/c", "C"),
+        CLEAN.replace("8,", "8,n/a"),
+        CLEAN + "x/a,007,Bloc é\n",
+        "file,patient,label\ny/c,8,\nx/b,7,MI;CD\nx/a,007,Bloc é\n",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_sheet_as_people_save_it_reads_like_the_clean_one(data, tmp_path, text, encoding):
+    assert loaded(data, tmp_path, text, encoding)[["patient", "label"]].to_numpy().tolist() == EXPECTED
+
+
+def test_excel_and_data_frames_read_like_csv(data, tmp_path):
+    sheet = pd.DataFrame(
+        {"file": ["x/a", "x/b", "y/c"], "patient": ["007", 7, 8.0], "label": ["Bloc é", "MI;CD", None]}
+    )
+    sheet.to_excel(tmp_path / "sheet.xlsx", index=False, startrow=2)
+    for labels in (sheet, tmp_path / "sheet.xlsx"):
+        assert fl.load(data, labels).table[["patient", "label"]].to_numpy().tolist() == EXPECTED
+
+
+def test_other_headers_and_indicator_columns_are_mapped(data, tmp_path):
+    text = "ecg,who,MI,CD\na,1,1,1.0\nb,2,0,0\nc,3,,\n"
+    table = loaded(data, tmp_path, text, file_column="ecg", patient_column="who", label_column=["MI", "CD"])
+    assert table["label"].tolist() == ["MI;CD", "none", ""]
+    assert table["patient"].tolist() == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name,label\na,MI\n", "no column is headed 'file'.*--file-column"),
+        (CLEAN + "a,007,CD\n", "rows 2 and 5 both describe x/a, and differ in label"),
+        (CLEAN.replace(",", ";"), "row 3 has more cells than the header"),
+        ("file,label,Label\na,MI,CD\n", "2 columns are headed 'label'"),
+        ("file,label,start,end\na,MI,0,5\n", "must cover a whole recording"),
+        ('file,label\na,"MI\nb,CD\nc,CD\n', "row 2 opens a quote"),
+        ("file,label\nq/a,MI\n", "matches no file: it names 'q/a'.*'x/a'"),
+        ("", "no column is headed 'file'"),
+    ],
+)
+def test_an_ambiguous_sheet_is_refused_with_the_cause(data, tmp_path, text, message):
+    with pytest.raises(fl.UserError, match=message):
+        loaded(data, tmp_path, text)
+
+
+def test_a_base_name_in_two_folders_is_refused(tmp_path):
+    with pytest.raises(fl.UserError, match=r"row 2: 'a' could be any of x/a\.hea, y/a\.hea"):
+        loaded(write_records(tmp_path / "data", ["x/a", "y/a"]), tmp_path, "file,label\na,MI\n")
+
+
+def test_an_unmatched_row_is_kept_with_its_near_match(tmp_path):
+    table = loaded(write_records(tmp_path / "data", ["007", "008"]), tmp_path, "file,label\n7,MI\n008,CD\n")
+    assert table.set_index("file").loc["7", "problem"].endswith("Is it 007?")
+    assert table.set_index("file").loc["007", "label"] == ""
+
+
+def test_a_sheet_replaces_the_labels_in_an_npz_and_keeps_its_patients(tmp_path):
+    np.savez(tmp_path / "c.npz", x=np.ones((3, 1, 20)), label=["a", "b", "c"], patient=[5, 6, 7])
+    table = loaded(tmp_path / "c.npz", tmp_path, "row,label\n2,z\n0,\n")
+    assert table[["row", "label", "patient"]].to_numpy().tolist() == [[0, "", "5"], [1, "", "6"], [2, "z", "7"]]
+    with pytest.raises(fl.UserError, match="has no record 3"):
+        loaded(tmp_path / "c.npz", tmp_path, "row,label\n3,z\n")
+
+
+def test_formulas_are_written_as_text_and_read_back_unchanged(data, tmp_path):
+    labels = ["=cmd|' /C calc'!A0", "-1.5", "+ve"]
+    write_table(tmp_path / "out.csv", pd.DataFrame({"file": ["a", "b", "c"], "label": labels}))
+    assert pd.read_csv(tmp_path / "out.csv")["label"].tolist() == ["'" + labels[0], "-1.5", "'+ve"]
+    assert fl.load(data, tmp_path / "out.csv").table["label"].tolist() == labels
