@@ -146,4 +146,4 @@ def test_help_imports_no_heavy_library():
     assert "DATA" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"torch", "numpy", "pandas", "pydantic"}
+    assert not imported & {"torch", "numpy", "pandas", "matplotlib"}

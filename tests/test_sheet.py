@@ -1,4 +1,5 @@
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from helpers import write_records
@@ -49,6 +50,15 @@ def test_excel_and_data_frames_read_like_csv(data, tmp_path):
     sheet.to_excel(tmp_path / "sheet.xlsx", index=False, startrow=2)
     for labels in (sheet, tmp_path / "sheet.xlsx"):
         assert fl.load(data, labels).table[["patient", "label"]].to_numpy().tolist() == EXPECTED
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(data, tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["file", "patient"], ["a", "P1"], ["b"], ["c"]):
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.save(tmp_path / "sheet.xlsx")
+    assert fl.load(data, tmp_path / "sheet.xlsx").table["patient"].tolist() == ["P1", "P1", ""]
 
 
 def test_other_headers_and_indicator_columns_are_mapped(data, tmp_path):

@@ -77,7 +77,7 @@ class Settings(Strict):
     rocket_stride: PositiveInt | None = None
     encoder: str | None = None
     method: str = "simclr"
-    learning_rate: Positive = 5e-3
+    learning_rate: Positive = 1e-2
     pretrain_batch_size: Annotated[int, Field(ge=2)] | None = None
     pretrain_steps: PositiveInt | None = None
     batch_size: Annotated[int, Field(ge=2)] | None = None

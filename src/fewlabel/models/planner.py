@@ -16,6 +16,8 @@ Value = TypeVar("Value")
 SHARES = {"rocket": 0.14, "scratch": 0.25, "pretrain": 0.34, "finetune": 0.22, "report": 0.05}
 STEP_SETTINGS = ("rocket_stride", "scratch_steps", "pretrain_steps", "finetune_steps")
 FEWEST_STEPS = 20
+SUPERVISED_EPOCHS, FEWEST_STEPS_TO_CONVERGE = 50, 250
+PRETRAINING_EPOCHS = 1000
 
 VALUES_PER_MINUTE = {"cpu": 5e6, "cuda": 50e6}
 MOST_MINUTES = {"cpu": 30, "cuda": 10}
@@ -46,7 +48,7 @@ def sized(settings: Settings, development: Development, device: torch.device, mi
         "window": contract.rate and contract.samples / contract.rate,
         "rocket_features": int(min(max(MOST_FEATURE_VALUES / labelled, 84), 10_000)),
         "encoder": "xresnet1d50" if large else "compact",
-        "pretrain_batch_size": 512 if gpu and windows >= 4096 else 128,
+        "pretrain_batch_size": (512 if windows >= 4096 else 256) if gpu else 64,
         "batch_size": 256 if gpu and labelled >= 4096 else 64 if labelled >= 256 else 32,
     }
     return settings.replaced(**{name: value for name, value in choices.items() if getattr(settings, name) is None})
@@ -54,11 +56,11 @@ def sized(settings: Settings, development: Development, device: torch.device, mi
 
 def steps_to_converge(windows: int, batch_size: int) -> int:
     """Past this, more supervised steps on so many labelled windows only overfit."""
-    return round(2500 * math.sqrt(windows) / batch_size * max(1, windows / 4000) ** 0.5) + 100
+    return max(round(SUPERVISED_EPOCHS * windows / batch_size), FEWEST_STEPS_TO_CONVERGE)
 
 
 def steps_worth_pretraining(windows: int, batch_size: int) -> int:
-    return math.ceil(1000 * windows / min(batch_size, windows))
+    return math.ceil(PRETRAINING_EPOCHS * windows / min(batch_size, windows))
 
 
 def folds_worth_holding_out(development: Development) -> int:

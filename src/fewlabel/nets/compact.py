@@ -12,10 +12,10 @@ class Compact(nn.Sequential):
 
     def __init__(self, channels: int) -> None:
         super().__init__(
-            conv_unit(channels, 32, 7, 2),
-            conv_unit(32, 64, 5, 2),
-            conv_unit(64, 96, 5, 2),
-            conv_unit(96, 128, 5, 2),
-            conv_unit(128, 128, 3),
+            conv_unit(channels, 48, 5, 2),
+            conv_unit(48, 64, 3, 2),
+            conv_unit(64, 96, 3, 2),
+            conv_unit(96, 96, 3, 2),
+            conv_unit(96, 128, 5),  # widens the view to 97 samples: at 100 Hz, from one heartbeat to the next
             MaxAndMean(),
         )

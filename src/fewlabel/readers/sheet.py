@@ -83,12 +83,19 @@ def _readings(sheet: Path | pd.DataFrame) -> Iterator[list[list[str]]]:
     elif sheet.suffix.lower() in WORKBOOKS and sheet.is_file():
         from python_calamine import CalamineError, CalamineWorkbook
 
+        merges = sheet.suffix.lower() != ".ods"  # calamine does not report those
         try:
             with CalamineWorkbook.from_path(sheet) as book:
-                pages = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
+                pages = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in book.sheet_names]
         except CalamineError as error:
             raise UserError(f"cannot be read as a workbook ({error}). Save it again, or as CSV.") from None
-        yield from ([[as_text(cell) for cell in row] for row in page] for page in pages)
+        for page in pages:
+            rows = [[as_text(cell) for cell in row] for row in page.to_python(skip_empty_area=False)]
+            # A cell merged down several rows, such as one patient's id, holds for each of them.
+            for (top, column), (bottom, _) in page.merged_cell_ranges if merges else []:
+                for row in rows[top + 1 : bottom + 1]:
+                    row[column : column + 1] = rows[top][column : column + 1]
+            yield rows
     else:
         text = read_text(sheet)
         for separator in SEPARATORS:
