@@ -67,7 +67,7 @@ def test_a_timed_run_writes_a_plan_in_steps_that_repeats_it(tmp_path):
     f1 = oracle.f1_score(CLASSES[KIND][predictions["row"]], predictions["prediction"], average="macro")
     assert timed.results["test"]["macro_f1"]["value"] == pytest.approx(f1)
     assert f1 > 0.9
-    assert timed.results["skill"]["outcome"] == "better"
+    assert timed.results["skill"] == "better"
 
 
 def test_an_interrupted_run_goes_on_to_the_same_model(ecgs, ecg_run, tmp_path, monkeypatch):
@@ -107,7 +107,7 @@ def test_a_number_is_predicted_in_its_own_unit(tmp_path):
     error = oracle.mean_absolute_error(1000 + 10 * pitch[predictions["row"]], predictions["prediction"])
     assert list(run.results["test"]) == ["mae"]
     assert run.results["test"]["mae"]["value"] == pytest.approx(error)
-    assert error < 8 < run.results["constant"]["mae"]["value"]
+    assert error < 8 < run.results["constant"]["mae"]
 
 
 def test_labels_that_mean_nothing_claim_no_skill_and_no_gain(tmp_path):

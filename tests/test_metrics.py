@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binomtest
 from sklearn import metrics as oracle
 
 from fewlabel.evaluate import metrics, scores
@@ -50,6 +51,14 @@ def test_a_class_without_cases_is_undefined_and_left_out_of_the_mean():
     assert scores.by_class(("a", "b", "c"), it, bootstrap)[2]["auroc"] == {"value": None, "low": None, "high": None}
     expected = oracle.roc_auc_score(it.truth[:, :2], it.values[:, :2])
     assert scores.score("macro_auroc", it, bootstrap)["value"] == pytest.approx(expected)
+
+
+def test_a_perfect_score_on_few_patients_is_not_called_certain():
+    truth = np.repeat([[1.0], [0.0]], [4, 16], axis=0)
+    it, bootstrap = Answers(truth, truth, truth), Bootstrap(np.arange(20))
+    exact = binomtest(4, 4).proportion_ci().low
+    assert scores.score("macro_auroc", it, bootstrap) == pytest.approx({"value": 1, "low": exact, "high": 1})
+    assert scores.by_class(("a",), it, bootstrap)[0]["precision"]["low"] == pytest.approx(exact)
 
 
 def test_repeating_each_patients_items_does_not_narrow_the_interval():

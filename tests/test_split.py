@@ -64,6 +64,13 @@ def test_copies_of_test_recordings_are_dropped_from_unlabelled_folders(tmp_path)
     assert split.left_out["file"].tolist() == ["copy"]
 
 
+def test_an_unlabelled_folder_inside_the_data_is_counted_once(tmp_path):
+    write_records(tmp_path, ["a", "more/b"])
+    cohort = fl.load(tmp_path, pd.DataFrame({"file": ["a"], "patient": 1, "label": "x"}))
+    split = split_cohort(cohort, DEFAULTS, [fl.load(tmp_path / "more")])
+    assert (split.development.table["file"].tolist(), len(split.left_out)) == (["a", "b"], 0)
+
+
 def test_a_file_of_an_unknown_patient_is_left_out_until_the_user_says_whose_it_is(tmp_path):
     write_records(tmp_path, ["p1/a", "p1/b", "p2/c"])
     sheet = pd.DataFrame({"file": ["a", "c"], "patient": ["p1", "p2"], "label": "x", "split": ["test", "train"]})

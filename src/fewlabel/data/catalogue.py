@@ -75,6 +75,8 @@ def _describe(jobs: Sequence[tuple[str, Source]]) -> dict[str, dict[str, Any]]:
             stamp = _stamp(source, header.companions)
             hashes = []
             for path in _paths(source, header.companions):
+                if path.exists() and not path.is_file():
+                    raise ValueError(f"{path.name} is not a plain file")
                 with path.open("rb") as file:
                     hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
             entries[key] = {"header": header, "stamp": stamp, "content": digest(*hashes)}

@@ -52,11 +52,10 @@ def is_ecg(names: Sequence[str], units: Sequence[str]) -> bool:
     return any(units) or any(key[0] not in "vV" for key in keys)
 
 
-def channel_order(name: str) -> tuple[int, list[tuple[int, str]]]:
-    """A sort key: the standard leads in their order, then other names with their numbers read as numbers."""
+def lead_order(name: str) -> int:
+    """A sort key that puts the standard leads first, in their usual order."""
     key = channel_key(name)
-    pieces = [(int(digits or 0), text) for digits, text in re.findall(r"(\d+)|(\D+)", key)]
-    return LEADS.index(key) if key in LEADS else len(LEADS), pieces
+    return LEADS.index(key) if key in LEADS else len(LEADS)
 
 
 @lru_cache(maxsize=256)

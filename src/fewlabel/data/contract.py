@@ -12,7 +12,7 @@ from pydantic import Field
 
 from fewlabel.core.errors import UnusableFile, UserError, some
 from fewlabel.core.settings import Positive, Settings, Strict
-from fewlabel.data.channels import LEADS, channel_key, channel_order, is_ecg, standard_unit
+from fewlabel.data.channels import LEADS, channel_key, is_ecg, lead_order, standard_unit
 from fewlabel.readers.source import Channel, Header
 
 ECG_RATE, ECG_SECONDS = 100.0, 10.0
@@ -119,7 +119,7 @@ def _shared_channels(layouts: Counter[tuple[Channel, ...]]) -> list[str]:
             f"The recordings share no channel: {'; '.join(kinds)}. "
             "Choose channels with --channels, rename them with --channel-map, or narrow the files with --include."
         )
-    return sorted(shared, key=channel_order)
+    return sorted(shared, key=lead_order)
 
 
 @lru_cache(maxsize=256)
@@ -130,7 +130,8 @@ def _positions(wanted: tuple[str, ...], channels: tuple[Channel, ...]) -> list[i
         count = keys.count(channel_key(name))
         if count != 1:
             cause = "ambiguous channel" if count else "missing channel"
-            raise UnusableFile(f"{cause}: {name} is needed once, and the file has {some(names, 20)}")
+            fix = "" if count else ". If one of those is it, say so with --channel-map"
+            raise UnusableFile(f"{cause}: {name} is needed once, and the file has {some(names, 20)}{fix}")
     return [keys.index(channel_key(name)) for name in wanted]
 
 

@@ -43,6 +43,7 @@ class Development:
         if len(table) < FEWEST_LABELS:
             raise UserError(f"Only {len(table)} development items have a label. Label at least {FEWEST_LABELS}.")
         task = infer_task(table["label"].tolist(), settings.task)
+        settings = settings.replaced(task=task.kind)
         table = table[_kept(table, settings)]
         if len(table) < FEWEST_LABELS:
             raise UserError(f"--label-fraction keeps {len(table)} labels, and {FEWEST_LABELS} are needed. Raise it.")
@@ -56,7 +57,7 @@ class Development:
             table.index.to_numpy(),
             task.truth(table["label"].tolist()),
             pd.factorize(table["person"])[0],
-            _folds(table, settings.seed) if by_patient else _blocks(table),
+            _folds(table, settings) if by_patient else _blocks(table, settings),
             "patients" if by_patient else "blocks of items",
         )
 
@@ -83,22 +84,22 @@ class Development:
 def _kept(table: pd.DataFrame, settings: Settings) -> pd.Series:
     """Which labels `label_fraction` keeps: that share of each class, and all that a smaller fraction would."""
     lot = pd.Series([digest(settings.seed, "labels", row) for row in table.index], index=table.index).rank()
-    by_class = lot.groupby(strata(table["label"].tolist()))
+    by_class = lot.groupby(strata(table["label"].tolist(), settings.task))
     return by_class.rank() <= (settings.label_fraction * by_class.transform("size")).round().clip(lower=1)
 
 
-def _folds(table: pd.DataFrame, seed: int) -> NDArray[np.intp]:
+def _folds(table: pd.DataFrame, settings: Settings) -> NDArray[np.intp]:
     """Patients marked val, if there are some, are the first fold."""
     others = table["split"].ne("val").to_numpy()
     if others.all() or not others.any():
-        return deal(table["person"], table["label"], FIFTHS, (seed, "folds"))
+        return deal(table, FIFTHS, settings, "folds")
     fold = np.zeros(len(table), dtype=np.intp)
-    fold[others] = 1 + deal(table["person"][others], table["label"][others], FIFTHS - 1, (seed, "folds"))
+    fold[others] = 1 + deal(table[others], FIFTHS - 1, settings, "folds")
     return fold
 
 
-def _blocks(table: pd.DataFrame) -> NDArray[np.intp]:
+def _blocks(table: pd.DataFrame, settings: Settings) -> NDArray[np.intp]:
     """For a single patient: runs of consecutive items, since neighbours in time resemble each other."""
-    by_class = table.groupby(strata(table["label"].tolist()))
+    by_class = table.groupby(strata(table["label"].tolist(), settings.task))
     block = by_class.cumcount() * FIFTHS // by_class["label"].transform("size")
     return pd.factorize(block if block.any() else np.arange(len(table)) % FIFTHS, sort=True)[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -44,6 +45,11 @@ def split_cohort(cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort
     _require_most_usable(table[candidates])
     if table["patient"].eq("").all():
         raise UserError(f"Nothing says which patient each recording came from, so a score could leak. Give {WAYS}.")
+    # An unlabelled folder may lie inside the data folder. Its files are then listed once, with that folder.
+    elsewhere = {path for extra in unlabelled for path in _real_paths(extra) if path}
+    if elsewhere:
+        moved = [index for index, path in enumerate(_real_paths(cohort)) if path in elsewhere]
+        table = table[~(table["listing"].isin(moved) & table["patient"].eq(""))].copy()
     unknown = table["patient"].eq("") & table["problem"].eq("")
     table.loc[unknown, "problem"] = f"patient unknown: to use it, give it {WAYS}"
     if not table.loc[table["problem"].eq(""), "label"].any():
@@ -58,7 +64,7 @@ def split_cohort(cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort
     _require_most_usable(pd.concat([usable.table, left_out[(candidates & ~unknown)[left_out.index]]]))
 
     items = usable.table.assign(person=_persons(usable.table))
-    items["split"] = _by_person(items) if table["split"].any() else _drawn(items, settings.seed)
+    items["split"] = _by_person(items) if table["split"].any() else _drawn(items, settings)
     usable = Part(items, usable.signals)
     development, test = usable.where(items["split"] != "test"), usable.where(items["split"] == "test")
 
@@ -83,13 +89,19 @@ def split_cohort(cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort
     return Split(contract, development, test.where(~unscored), left_out.reset_index(drop=True))
 
 
-def deal(groups: pd.Series, labels: pd.Series, hands: int, seed: object) -> NDArray[np.intp]:
-    """Deal whole groups out at random, so that each hand gets its share of each class. Returns each item's hand."""
-    items = pd.DataFrame({"group": groups.to_numpy(), "stratum": strata(labels.tolist())})
+def deal(table: pd.DataFrame, hands: int, settings: Settings, purpose: str) -> NDArray[np.intp]:
+    """Deal whole persons out at random, so that each hand gets its share of each class. Returns each item's hand."""
+    items = pd.DataFrame(
+        {"group": table["person"].to_numpy(), "stratum": strata(table["label"].tolist(), settings.task)}
+    )
     order = items.groupby("group")["stratum"].min().reset_index()
-    order["lot"] = [digest(seed, group) for group in order["group"]]
+    order["lot"] = [digest(settings.seed, purpose, group) for group in order["group"]]
     dealt = order.sort_values(["stratum", "lot"])["group"]
     return items["group"].map(dict(zip(dealt, np.arange(len(dealt)) % hands, strict=True))).to_numpy()
+
+
+def _real_paths(cohort: Cohort) -> list[Path | None]:
+    return [listing.source.path and listing.source.path.resolve() for listing in cohort.listings.values()]
 
 
 def _stated_splits(table: pd.DataFrame) -> pd.Series:
@@ -139,10 +151,10 @@ def _by_person(items: pd.DataFrame) -> pd.Series:
     return items["person"].map(dict(zip(stated["person"], stated["split"], strict=True))).fillna("train")
 
 
-def _drawn(items: pd.DataFrame, seed: int) -> NDArray[np.str_]:
+def _drawn(items: pd.DataFrame, settings: Settings) -> NDArray[np.str_]:
     labelled = items[items["label"].ne("")]
     # Not the first hand, so that a class with one or two patients stays where it can be learnt.
-    tested = labelled["person"][deal(labelled["person"], labelled["label"], FIFTHS, (seed, "test")) == 2]
+    tested = labelled["person"][deal(labelled, FIFTHS, settings, "test") == 2]
     return np.where(items["person"].isin(set(tested)), "test", "train")
 
 

@@ -73,10 +73,10 @@ def infer_task(labels: Sequence[str], kind: TaskKind | None = None) -> Task:
     return Task(kind=kind, classes=classes)
 
 
-def strata(labels: Sequence[str]) -> NDArray[np.intp]:
+def strata(labels: Sequence[str], kind: TaskKind | None) -> NDArray[np.intp]:
     """A group for each label, to keep in proportion when sampling: its rarest class first, or its band of values."""
-    if _kind(labels) == "number":
-        return np.argsort(np.argsort(_numbers(labels), kind="stable")) * NUMBER_STRATA // len(labels)
+    if (kind or _kind(labels)) == "number":
+        return np.argsort(np.argsort(_parsed(labels), kind="stable")) * NUMBER_STRATA // len(labels)
     keys = [[_key(name) for name in _names(label, "multilabel")] or [NO_FINDING] for label in labels]
     counts = Counter(key for item in keys for key in item)
     rank = {key: index for index, key in enumerate(sorted(counts, key=lambda key: (counts[key], key)))}

@@ -39,7 +39,12 @@ class Bootstrap:
         blocks = (self.counts[start : start + size, self.patient] for start in range(0, DRAWS + 1, size))
         return np.concatenate([statistic(block.astype(float), *arguments) for block in blocks])
 
-    def estimate(self, draws: Array) -> Estimate:
+    def patients_with(self, marks: Array) -> NDArray[np.intp]:
+        """For each column of `marks` (items, columns), how many patients have a mark in it."""
+        return np.array([len(np.unique(self.patient[column > 0])) for column in marks.T])
+
+    def estimate(self, draws: Array, trials: int = 0) -> Estimate:
+        """For a share between 0 and 1, `trials` is the number of patients that it rests on."""
         value, rest = draws[0], draws[1:][np.isfinite(draws[1:])]
         if not np.isfinite(value):
             return {"value": None, "low": None, "high": None}
@@ -48,4 +53,8 @@ class Bootstrap:
         # Plain percentiles are too narrow for few patients. This is Hesterberg's expansion (arXiv 1411.5279).
         tail = ndtr(math.sqrt(self.patients / (self.patients - 1)) * stdtrit(self.patients - 1, 0.025))
         low, high = np.quantile(rest, [tail, 1 - tail])
+        if trials and low == high:
+            # No draw can show an error that the sample lacks, so a perfect score takes the exact binomial bound.
+            bound = 0.025 ** (1 / trials)
+            low, high = bound if value == 1 else low, 1 - bound if value == 0 else high
         return {"value": float(value), "low": float(low), "high": float(high)}

@@ -53,7 +53,11 @@ def point_score(metric: str, answers: Answers) -> float | None:
 
 
 def score(metric: str, answers: Answers, bootstrap: Bootstrap) -> Estimate:
-    return bootstrap.estimate(_draws(metric, answers, bootstrap))
+    trials = 0 if metric == "mae" else bootstrap.patients
+    if metric.startswith("macro"):
+        sides = bootstrap.patients_with(np.hstack([answers.truth, 1 - answers.truth]))
+        trials = sides[sides > 0].min()
+    return bootstrap.estimate(_draws(metric, answers, bootstrap), trials)
 
 
 def all_scores(task: Task, answers: Answers, bootstrap: Bootstrap) -> dict[str, Estimate]:
@@ -76,10 +80,12 @@ def by_class(names: tuple[str, ...], answers: Answers, bootstrap: Bootstrap) -> 
         "precision": bootstrap.draws(metrics.precision, truth, chosen),
         "recall": bootstrap.draws(metrics.recall, truth, chosen),
     }
+    cases, others, calls = map(bootstrap.patients_with, (truth, 1 - truth, chosen))
+    trials = {"auroc": np.minimum(cases, others), "f1": cases, "precision": calls, "recall": cases}
     rows = []
     for column, name in enumerate(names):
         row: Figures = {"name": name, "positives": int(truth[:, column].sum())}
-        row |= {metric: bootstrap.estimate(table[:, column]) for metric, table in draws.items()}
+        row |= {metric: bootstrap.estimate(table[:, column], trials[metric][column]) for metric, table in draws.items()}
         row["confusion"] = np.bincount((2 * truth + chosen)[:, column].astype(int), minlength=4).reshape(2, 2).tolist()
         if row["auroc"]["value"] is not None:
             curves = metrics.ranking_curves(truth[:, column], values[:, column], CURVE_POINTS)

@@ -50,17 +50,20 @@ def assess(developed: Developed, development: Development, test: Part, device: t
     metric, bootstrap = scores.headline_metric(task), Bootstrap(test.table["person"].to_numpy())
     best, baseline = developed.best(pretrained=True), developed.best(pretrained=False)
     difference = scores.gain(metric, each[best], each[baseline], bootstrap)
-    # Guessing the classes at random has a higher F1 than a constant answer, so skill is judged by the ranking.
-    skill = scores.gain("mae" if task.kind == "number" else "macro_auroc", blend, constant, bootstrap)
+    overall = scores.all_scores(task, blend, bootstrap)
+    if task.kind == "number":
+        skill = _outcome(scores.gain(metric, blend, constant, bootstrap), 0, bootstrap.patients)
+    else:  # by the ranking, since random guesses have a higher F1 than a constant answer
+        skill = _outcome(overall["macro_auroc"], 0.5, bootstrap.patients)
     figures: Figures = {
-        "test": scores.all_scores(task, blend, bootstrap),
-        "constant": scores.all_scores(task, constant, bootstrap),
-        "skill": {"difference": skill, "outcome": _outcome(skill, bootstrap.patients)},
+        "test": overall,
+        "constant": {name: scores.point_score(name, constant) for name in overall},
+        "skill": skill,
         "pretraining": {
             "candidate": best,
             "baseline": baseline,
             "difference": difference,
-            "outcome": _outcome(difference, bootstrap.patients),
+            "outcome": _outcome(difference, 0, bootstrap.patients),
         },
         "subgroups": scores.by_subgroup(metric, blend, test.table),
     }
@@ -78,7 +81,8 @@ def assess(developed: Developed, development: Development, test: Part, device: t
     return Assessment(figures, candidates, model.tabulate(test.table, values), right)
 
 
-def _outcome(difference: Estimate, patients: int) -> str:
-    if difference["low"] is None or difference["high"] is None or patients < FEWEST_PATIENTS:
+def _outcome(estimate: Estimate, level: float, patients: int) -> str:
+    """Where the whole interval lies, compared with `level`."""
+    if estimate["low"] is None or estimate["high"] is None or patients < FEWEST_PATIENTS:
         return "too few patients"
-    return "better" if difference["low"] > 0 else "worse" if difference["high"] < 0 else "no clear difference"
+    return "better" if estimate["low"] > level else "worse" if estimate["high"] < level else "no clear difference"

@@ -8,7 +8,7 @@ from fewlabel.models.linear import minimise
 from fewlabel.objectives.supervised import label_loss
 
 PULL_TO_EQUAL = 2.0  # in patients' worth of loss
-ITEMS_PER_PATIENT = 5  # the most that one patient's items count for
+ITEMS_PER_PATIENT = 50  # the most that one patient's items count for
 LEAST_SHARE = 0.05  # a smaller one does not repay running the candidate
 
 

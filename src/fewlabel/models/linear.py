@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fewlabel.core.settings import TaskKind
 from fewlabel.objectives.supervised import label_loss
 
-MOST_COMPONENTS = 1024
+MOST_COMPONENTS = 512
 # For features scaled to a total variance of 1, from the strongest down.
 PENALTIES = tuple(10 ** (power / 2) for power in range(3, -11, -1))
 LEAST_IMPROVEMENT = 0.005
@@ -54,52 +54,54 @@ def fit_head(head: nn.Linear, features: Tensor, targets: Tensor, fold: Tensor, k
     features.sub_(mean).div_(scale)
     # On principal components the problem is small, and its curvature nearly diagonal.
     basis = torch.svd_lowrank(features, q=min(MOST_COMPONENTS, *features.shape), niter=1)[2]
-    components = features @ basis
+    heads = _Heads(features @ basis, targets, fold, kind)
 
-    held = [fold == number for number in fold.unique()]
-    problems = [_Problem(components[~rows], targets[~rows], kind) for rows in held]
-    best_loss, best_penalty, best_outputs = math.inf, PENALTIES[0], targets
+    best_loss = math.inf
     for penalty in PENALTIES:
-        outputs = torch.empty_like(targets)
-        for rows, problem in zip(held, problems, strict=True):
-            weight, bias = problem.solve(penalty)
-            outputs[rows] = components[rows] @ weight + bias
+        weight, bias, outputs = heads.solve(penalty)
         loss = float(label_loss(kind, outputs, targets))
-        if loss >= best_loss:
+        if loss < best_loss:
+            head.weight.copy_(weight @ basis.T / scale)
+            head.bias.copy_(bias - head.weight @ mean)
+            best_outputs = outputs
+        # Under a strong penalty the loss is level only because the head has not begun to learn.
+        if loss > best_loss * (1 - (LEAST_IMPROVEMENT if penalty < 0.1 else 0)):
             break
-        levelled_off = penalty < 0.1 and loss > best_loss * (1 - LEAST_IMPROVEMENT)
-        best_loss, best_penalty, best_outputs = loss, penalty, outputs
-        if levelled_off:
-            break
-
-    weight, bias = _Problem(components, targets, kind).solve(best_penalty, iterations=200)
-    head.weight.copy_((basis @ weight).T / scale)
-    head.bias.copy_(bias - head.weight @ mean)
+        best_loss = loss
     return best_outputs
 
 
-class _Problem:
-    """A linear model of `targets`. Each solution is the start of the next."""
+class _Heads:
+    """A head without each fold and one with all rows, solved together. Each solution is the start of the next."""
 
-    def __init__(self, components: Tensor, targets: Tensor, kind: TaskKind) -> None:
+    def __init__(self, components: Tensor, targets: Tensor, fold: Tensor, kind: TaskKind) -> None:
         self.inputs = nn.functional.pad(components, (0, 1), value=1)  # the last one carries the bias
-        self.targets = targets
+        self.fold = fold
         self.kind = kind
-        self.base = base_outputs(kind, targets)
-        self.weight = targets.new_zeros(self.inputs.shape[1], targets.shape[1])
-        self.curvature = self.inputs.square().sum(0)[:, None] * (2 if kind == "number" else 0.1)
+        seen = fold[:, None] != torch.arange(int(fold.max()) + 2, device=fold.device)  # (items, heads)
+        self.seen = seen.flatten().nonzero()[:, 0]
+        self.targets = targets.repeat_interleave(seen.shape[1], 0)[self.seen]
+        self.base = torch.stack([base_outputs(kind, targets[rows]) for rows in seen.T])
+        self.weight = targets.new_zeros(*self.base.shape, self.inputs.shape[1])
+        self.curvature = self.inputs.square().sum(0) * (2 if kind == "number" else 0.1)
 
-    def solve(self, penalty: float, iterations: int = 40) -> tuple[Tensor, Tensor]:
-        items = len(self.targets)
-        losses_per_item = self.targets.shape[1] if self.kind == "multilabel" else 1
-        step = ((self.curvature + penalty) / items).rsqrt()
+    def solve(self, penalty: float) -> tuple[Tensor, Tensor, Tensor]:
+        """The weight and bias of the head with all rows, and each row's outputs from the head without its fold."""
+        rows = len(self.targets)
+        losses_per_row = self.targets.shape[1] if self.kind == "multilabel" else 1
+        step = ((self.curvature + penalty) / rows).rsqrt()
         whitened = self.weight / step
 
         def loss() -> Tensor:
             weight = whitened * step
-            fit = label_loss(self.kind, self.inputs @ weight + self.base, self.targets) * losses_per_item
-            return fit + penalty / (2 * items) * weight.square().sum()
+            outputs = self._outputs(weight).flatten(0, 1).index_select(0, self.seen)
+            fit = label_loss(self.kind, outputs, self.targets) * losses_per_row
+            return fit + penalty / (2 * rows) * weight.square().sum()
 
-        minimise(loss, whitened, iterations)
+        minimise(loss, whitened)
         self.weight = whitened * step
-        return self.weight[:-1], self.weight[-1] + self.base
+        held_out = self._outputs(self.weight).take_along_dim(self.fold[:, None, None], dim=1)[:, 0]
+        return self.weight[-1, :, :-1], self.weight[-1, :, -1] + self.base[-1], held_out
+
+    def _outputs(self, weight: Tensor) -> Tensor:
+        return (self.inputs @ weight.flatten(0, 1).T).unflatten(1, self.base.shape) + self.base

@@ -11,8 +11,9 @@ from pydantic import TypeAdapter, ValidationError, model_validator
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from fewlabel.core.errors import UserError
+from fewlabel.core.errors import UserError, cause_of, some
 from fewlabel.core.files import write_json
+from fewlabel.core.progress import say
 from fewlabel.core.settings import Statements, Strict
 from fewlabel.core.tensors import read_tensors, write_tensors
 from fewlabel.data.cohort import Cohort, Part, identity
@@ -80,6 +81,9 @@ class Model(nn.Module):
         if not isinstance(cohort, Cohort):
             raise UserError("predict takes a cohort. Make one with fewlabel.load or fewlabel.from_arrays.")
         part, lost = cohort.decoded(self.contract, self.manifest.statements)
+        if len(lost):
+            causes = some(lost["problem"].map(cause_of).unique())
+            say(f"No prediction for {len(lost):,} of {len(cohort):,} ({causes}): see the problem column.")
         values = np.full((len(cohort), self.task.outputs), np.nan)
         if len(part):
             values[part.table["position"]] = self._values(part, choose_device(device))

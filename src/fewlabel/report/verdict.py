@@ -67,10 +67,10 @@ def _quality(results: dict[str, Any]) -> Finding:
         return Finding(question, f"The {name} cannot be worked out.", detail, "warning")
     span = f" (95% interval {interval(score)})" if score["low"] is not None else ""
     headline = f"On {people} that the model never saw, its {name} is {number(score['value'])}{span}."
-    outcome = results["skill"]["outcome"]
+    outcome = results["skill"]
     remarks = [MEANINGS[metric]]
     if metric != "macro_auroc":
-        remarks.append(f"Giving everyone the same answer scores {number(results['constant'][metric]['value'])}.")
+        remarks.append(f"Giving everyone the same answer scores {number(results['constant'][metric])}.")
     if outcome == "too few patients":
         remarks.insert(0, "That is too few patients to tell whether the model beats guessing.")
     elif outcome != "better":

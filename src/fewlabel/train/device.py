@@ -30,7 +30,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware computes in bfloat16. Emulating it is many times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()  # processors with AMX have this too
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))  # processors with AMX have this too
 
 
 def keep_resident_if_it_fits(windows: Windows, device: torch.device) -> None:

@@ -5,8 +5,8 @@ from typing import Unpack
 
 import pandas as pd
 
-from fewlabel.core.errors import UserError, cause_of, some
-from fewlabel.core.progress import quietly, say
+from fewlabel.core.errors import UserError
+from fewlabel.core.progress import quietly
 from fewlabel.core.settings import Reading
 from fewlabel.core.tables import require_replaceable, write_table
 from fewlabel.data.cohort import Cohort
@@ -51,10 +51,6 @@ def predict(
         table = model.predict(cohort if rows is None else cohort.listed_in(as_sheet(rows)), device=device)
         if path:
             write_table(path, table)
-        lost = table[table["problem"].ne("")]
-        if len(lost) == len(table):
-            raise UserError(f"No recording could be used. {lost['file'].iloc[0]}: {lost['problem'].iloc[0]}")
-        if len(lost):
-            causes = some(lost["problem"].map(cause_of).unique())
-            say(f"No prediction for {len(lost):,} of {len(table):,} ({causes}): see the problem column.")
+    if table["problem"].ne("").all():
+        raise UserError(f"No recording could be used. {table['file'].iloc[0]}: {table['problem'].iloc[0]}")
     return table

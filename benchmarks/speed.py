@@ -1,0 +1,86 @@
+"""Times SimCLR on xResNet1d50 beside a plain PyTorch loop. Run it on a quiet machine.
+
+The two take turns, each time in a new process, so that neither gains from the other's settings or a lull in load.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import torch
+
+from fewlabel.augment.views import STRENGTHS, Views
+from fewlabel.data.batches import BatchSource
+from fewlabel.data.windows import Windows
+from fewlabel.nets.encoder import Encoder
+from fewlabel.nets.layers import Standardise
+from fewlabel.objectives.simclr import SimCLR
+from fewlabel.train.device import choose_device, has_bfloat16, keep_resident_if_it_fits, synchronise
+from fewlabel.train.loop import Schedule, train
+
+WARM_UP = 5
+
+
+def ours(x, batch_size, steps, device, after_step):
+    windows = Windows(np.ascontiguousarray(x.transpose(0, 2, 1)), x.shape[-1])
+    keep_resident_if_it_fits(windows, device)
+    encoder = Encoder("xresnet1d50", Standardise(12, own_level=True), crop=250)
+    objective = SimCLR(encoder, Views(STRENGTHS["ecg", "pretraining"], 250, encoder.scale.deviation))
+    source = BatchSource(windows, np.arange(len(x)), batch_size, device, seed=0)
+    train(objective, source, Schedule(steps=steps, rate=1e-3), title="SimCLR", monitors=[after_step])
+
+
+def plain(*arguments):
+    import plain_simclr
+
+    plain_simclr.train(*arguments)
+
+
+def measure(loop, batch_size, steps, device):
+    """Samples a second, where a sample is two views, and peak memory in MB."""
+    x = np.random.default_rng(0).standard_normal((2 * batch_size, 12, 1000), dtype=np.float32)
+    times = []
+
+    def clock(step):
+        if step in (WARM_UP, WARM_UP + steps):
+            synchronise(device)
+            times.append(time.perf_counter())
+
+    loop(x, batch_size, WARM_UP + steps, device, clock)
+    gpu = device.type == "cuda"
+    peak = torch.cuda.max_memory_reserved(device) if gpu else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return batch_size * steps / (times[1] - times[0]), peak / 1e6
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--batch-size", type=int, help="default: 128 on a CPU, 4096 on a GPU")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    device = choose_device(options.device)
+    gpu, bfloat16 = device.type == "cuda", has_bfloat16(device)
+    batch_size, steps = options.batch_size or (4096 if gpu else 128), 100 if gpu else 15
+    cores = f"{torch.get_num_threads()} CPU cores ({torch.backends.cpu.get_cpu_capability()})"
+    hardware = torch.cuda.get_device_name(device) if gpu else cores
+    print(f"{hardware}, {'with' if bfloat16 else 'no'} bfloat16; torch {torch.__version__}; batch {batch_size}")
+
+    runs = {plain: [], ours: []}
+    for loop in [plain, ours] * options.rounds:
+        with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as process:
+            runs[loop].append(process.submit(measure, loop, batch_size, steps, device).result())
+    medians = {}
+    for loop, title in ((plain, "plain PyTorch"), (ours, "fewlabel")):
+        speeds, peaks = zip(*runs[loop], strict=True)
+        medians[loop] = statistics.median(speeds)
+        spread = f"{min(speeds):,.0f} to {max(speeds):,.0f}"
+        print(f"{title:<14}{medians[loop]:>9,.0f} samples/s ({spread}), peak {max(peaks):,.0f} MB")
+    print(f"ratio {medians[ours] / medians[plain]:.2f}; the aim here is {7 if gpu else 2 if bfloat16 else 1.35}")
+
+
+if __name__ == "__main__":
+    main()
