@@ -136,6 +136,19 @@ def test_nothing_is_overwritten(ecgs, ecg_fit, ecg_run, refused):
     assert contents(ecg_run) | contents(ecgs) == before
 
 
+def test_an_earlier_output_is_replaced_until_the_user_adds_to_it(ecgs, ecg_run, tmp_path):
+    for command, arguments in ((fl.inspect, [ecgs]), (fl.predict, [ecg_run, ecgs])):
+        out = tmp_path / f"{command.__name__}.csv"
+        command(*arguments, out=out, include="north", quiet=True)
+        command(*arguments, out=out, include="south", quiet=True)
+        table = pd.read_csv(out)
+        assert table["file"].str.startswith("south").all()
+        table.insert(2, "label", "AF")
+        table.to_csv(out, index=False)
+        with pytest.raises(fl.UserError, match="not an earlier output"):
+            command(*arguments, out=out, quiet=True)
+
+
 def test_help_imports_no_heavy_library():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "fewlabel", "fit", "--help"],

@@ -162,6 +162,14 @@ def test_what_the_user_stated_for_training_files_also_holds_for_prediction(tmp_p
     np.testing.assert_allclose(silent, stated, atol=1e-3)
 
 
+def test_a_rate_to_work_at_is_not_taken_for_the_rate_of_later_files(tmp_path):
+    x = tones([3, 9, 3, 9], samples=24)
+    np.savez(tmp_path / "c.npz", x=x, label=list("abab"), patient=[1, 1, 1, 2], rate=100)
+    model = quick_fit(tmp_path / "c.npz", tmp_path / "run", rate=50).model
+    assert model.contract.samples == 12
+    assert model.predict(fl.from_arrays(x))["problem"].str.startswith("no sampling rate").all()
+
+
 def test_the_demo_keeps_its_data_and_says_that_they_are_simulated(tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "PATIENTS", {"labelled": 20, "unlabelled": 10, "tested": 10})
     run = fl.demo(tmp_path, minutes=0.05, quiet=True)

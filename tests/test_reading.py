@@ -76,7 +76,7 @@ def test_each_unusable_file_has_its_cause_and_the_rest_go_on(tmp_path):
     write_record(tmp_path / "short", noise(0, 100))
     write_record(tmp_path / "flat", np.zeros((300, 2)))
     write_record(tmp_path / "huge", noise(0) * 1000, gain=1)
-    write_record(tmp_path / "holes", np.where(np.arange(300)[:, None] < 100, np.nan, noise(0)))
+    write_record(tmp_path / "holes", np.where(np.arange(300)[:, None] < [100, 0], np.nan, noise(0)))
     signals, problems = decoded(tmp_path)
     assert list(signals) == ["good"]
     assert {file: problem.partition(":")[0] for file, problem in problems.items()} == {
@@ -120,6 +120,10 @@ def test_files_are_decoded_once_and_again_when_they_or_the_cache_change(tmp_path
     np.testing.assert_allclose(decoded(data)[0]["a"], noise(0), atol=1e-6)
     assert (tmp_path / "cache").stat().st_mode & 0o077 == 0
 
+    (tmp_path / "cache" / "index.sqlite").write_text("damaged" * 100)
+    with pytest.raises(fl.UserError, match=r"cannot be used.*Delete it"):
+        decoded(data)
+
 
 def test_worker_processes_give_what_one_process_gives(tmp_path, monkeypatch):
     monkeypatch.setenv("FEWLABEL_CACHE", str(tmp_path / "cache"))
@@ -133,6 +137,7 @@ def test_discovery_follows_links_and_passes_over_clutter(tmp_path):
     (data / "run" / "run.json").write_text("{}")
     (data / "._a.hea").write_text("resource fork")
     (data / "notes.txt").write_text("")
+    (data / "latest").symlink_to(data / "é x")
     (data / "loop").symlink_to(data)
     (data / "linked").symlink_to(write_records(tmp_path / "elsewhere", ["d"]))
     cohort = fl.load(data, exclude="skip")
@@ -178,6 +183,7 @@ def test_an_npz_is_never_unpickled(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ({"x": np.zeros((2, 1000, 12))}, "Put time last"),
         ({"x": np.zeros(5)}, r"shape \(items, channels, time\)"),
         ({"x": np.zeros((2, 1, 20)), "label": [1, 2, 3]}, "x has 2 items"),
         ({"x": np.zeros((2, 20, 3)), "channels": ["x", "y", "z"]}, "x has 20 channels"),

@@ -33,7 +33,7 @@ def loaded(data, tmp_path, text, encoding="utf-8", **options):
         "Study labels, final\n\n" + CLEAN + ",,\n\n",
         CLEAN.replace("/", "\\"),
         CLEAN.replace("x/a", "./x/a.hea").replace("x/b", "b.dat").replace("y/c", "C"),
-        CLEAN.replace("8,", "8,n/a"),
+        CLEAN.replace("8,", "8.0,n/a"),
         CLEAN + "x/a,007,Bloc é\n",
         "file,patient,label\ny/c,8,\nx/b,7,MI;CD\nx/a,007,Bloc é\n",
     ],
@@ -76,8 +76,10 @@ def test_other_headers_and_indicator_columns_are_mapped(data, tmp_path):
         (CLEAN.replace(",", ";"), "row 3 has more cells than the header"),
         ("file,label,Label\na,MI,CD\n", "2 columns are headed 'label'"),
         ("file,label,start,end\na,MI,0,5\n", "must cover a whole recording"),
-        ('file,label\na,"MI\nb,CD\nc,CD\n', "row 2 opens a quote"),
+        ('file,label\na,"MI\nb,CD\nc,CD\n', "row 2 has a stray quote"),
         ("file,label\nq/a,MI\n", "matches no file: it names 'q/a'.*'x/a'"),
+        ("file,patient\na,#REF!\n", "row 2 has '#REF!' for its patient"),
+        ('file,label\na,"MI\nb,CD"\n', "row 2 has 'MI.*for its label"),
         ("", "no column is headed 'file'"),
     ],
 )
@@ -92,15 +94,36 @@ def test_a_base_name_in_two_folders_is_refused(tmp_path):
 
 
 def test_an_unmatched_row_is_kept_with_its_near_match(tmp_path):
-    table = loaded(write_records(tmp_path / "data", ["007", "008"]), tmp_path, "file,label\n7,MI\n008,CD\n")
+    table = loaded(write_records(tmp_path / "data", ["007", *"abcde"]), tmp_path, "file\n7\na\nb\nc\nd\ne\n")
     assert table.set_index("file").loc["7", "problem"].endswith("Is it 007?")
-    assert table.set_index("file").loc["007", "label"] == ""
+    with pytest.raises(fl.UserError, match=r"1 rows name no file, while 4 recordings have no row.*Is it 007\?"):
+        loaded(tmp_path / "data", tmp_path, "file\n7\na\nb\n")
+
+
+def test_an_excluded_file_is_not_taken_for_a_slip(data, tmp_path):
+    assert loaded(data, tmp_path, CLEAN, exclude="y").set_index("file").loc["y/c", "problem"].startswith("excluded")
+
+
+@pytest.mark.parametrize("label", ["EF≤40", "ST↑", "фибрилляция"])
+def test_symbols_in_utf_8_and_notes_over_several_lines_survive(data, tmp_path, label):
+    text = f'file,label,note\na,{label},"SR, LAD, LVH, old MI,\nST dep"\nb,x,\nc,x,\n'
+    assert loaded(data, tmp_path, text)["label"].tolist() == [label, "x", "x"]
+
+
+def test_lists_of_labels_and_very_large_ids_survive_a_data_frame(data):
+    patients = pd.array([2**60, 2**60 + 1, None], dtype="Int64")
+    sheet = pd.DataFrame({"file": list("abc"), "label": [["MI", "CD"], ["MI"], []], "patient": patients})
+    arrays = fl.from_arrays(np.ones((3, 20)), label=sheet["label"].tolist(), patient=sheet["patient"])
+    for cohort in (fl.load(data, sheet), arrays):
+        assert cohort.table["label"].tolist() == ["MI;CD", "MI", "none"]
+        assert cohort.table["patient"].tolist() == [str(2**60), str(2**60 + 1), ""]
 
 
 def test_a_sheet_replaces_the_labels_in_an_npz_and_keeps_its_patients(tmp_path):
     np.savez(tmp_path / "c.npz", x=np.ones((3, 1, 20)), label=["a", "b", "c"], patient=[5, 6, 7])
     table = loaded(tmp_path / "c.npz", tmp_path, "row,label\n2,z\n0,\n")
     assert table[["row", "label", "patient"]].to_numpy().tolist() == [[0, "", "5"], [1, "", "6"], [2, "z", "7"]]
+    assert loaded(tmp_path / "c.npz", tmp_path, "row,patient\n2,MRN1\n")["patient"].tolist() == ["", "", "MRN1"]
     with pytest.raises(fl.UserError, match="has no record 3"):
         loaded(tmp_path / "c.npz", tmp_path, "row,label\n3,z\n")
 

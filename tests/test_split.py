@@ -64,6 +64,25 @@ def test_copies_of_test_recordings_are_dropped_from_unlabelled_folders(tmp_path)
     assert split.left_out["file"].tolist() == ["copy"]
 
 
+def test_an_unlabelled_cohort_loses_what_its_own_columns_give_to_the_test_part():
+    cohort = fl.from_arrays(tones([1, 2]), label=["a", "b"], patient=["p", "q"], split=["train", "test"])
+    extra = fl.from_arrays(tones([3, 4, 5]), patient=["Q", "r", "s"], split=["", "test", ""])
+    assert split_cohort(cohort, DEFAULTS, [extra]).left_out["row"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("patient", "exclude"), [("q", "more"), ("", ())])
+def test_an_unlabelled_folder_loses_what_the_sheet_gives_to_the_test_part(tmp_path, patient, exclude):
+    write_records(tmp_path, ["a", "b", "more/c", "more/d"])
+    sheet = pd.DataFrame({"file": ["a", "b", "more/c"], "patient": ["p", "q", patient], "label": "x"})
+    cohort = fl.load(tmp_path, sheet.assign(split=["train", "test", "test"]), exclude=exclude)
+    assert split_cohort(cohort, DEFAULTS, [fl.load(tmp_path / "more")]).development.table["file"].tolist() == ["a", "d"]
+
+
+def test_a_one_hot_table_is_classes_in_its_own_order():
+    labels = fl.from_arrays(tones(np.ones(50)), label=np.eye(25)[np.arange(50) % 25]).table["label"].tolist()
+    np.testing.assert_array_equal(infer_task(labels).truth(labels)[:25], np.eye(25))
+
+
 def test_an_unlabelled_folder_inside_the_data_is_counted_once(tmp_path):
     write_records(tmp_path, ["a", "more/b"])
     cohort = fl.load(tmp_path, pd.DataFrame({"file": ["a"], "patient": 1, "label": "x"}))
@@ -111,13 +130,14 @@ def test_label_fractions_are_nested_and_keep_every_class():
     ("labels", "kind", "classes"),
     [
         (["b", "a", "b"], "class", ("a", "b")),
-        (["Sinus", "sinus", "Sinus", "AF"], "class", ("AF", "Sinus")),
+        (["Sinus", "sinus.", "Sinus", "AF"], "class", ("AF", "Sinus")),
         (["A", "a", "N"], "class", ("A", "N", "a")),
         (["MI; CD", "MI"], "multilabel", ("CD", "MI")),
         (["AF", "None"], "multilabel", ("AF",)),
         (["10", "2", "1"] * 3, "class", ("1", "2", "10")),
         (["164889003", "426177001", "427084000"], "class", ("164889003", "426177001", "427084000")),
         (["54", "61", "70", "23"], "number", ()),
+        (["30%", "31 %", "45%"], "number", ()),
         (["0,5", "1,25", "2"], "number", ()),
     ],
 )
@@ -127,11 +147,26 @@ def test_the_task_is_read_from_the_labels(labels, kind, classes):
 
 
 @pytest.mark.parametrize(
+    "labels",
+    [
+        ["1206.5", "1413", "-0.25"],
+        ["1206,5", "1413", "\N{MINUS SIGN}0,25"],
+        ["1,206.5", "1,413", "-0.25"],
+        ["1.206,5", "1.413", "-0,25"],
+        ["1 206,5", "1'413", "-0,25"],
+    ],
+)
+def test_numbers_are_read_in_any_regional_style(labels):
+    assert infer_task(labels).truth(labels)[:, 0].tolist() == [1206.5, 1413, -0.25]
+
+
+@pytest.mark.parametrize(
     ("labels", "message"),
     [
         ([*map(str, range(40, 60)), ">89"], "'>89' is not a number"),
         (["1,200", "950", "2,300"], "decimals or thousands"),
-        (["MI", "CD", "MI,CD"], "Join them with ';'"),
+        ([f"{size} mm" for size in range(20)], "Nearly every label is different"),
+        (["MI", "MI, CD"], "Join them with ';'"),
         (["a", "a"], "Every development label is 'a'"),
     ],
 )

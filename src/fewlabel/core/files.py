@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 
 from fewlabel.core.errors import UserError
 
@@ -15,10 +15,7 @@ def read_text(path: Path) -> str:
     """A user's text file, in any of the encodings that editors and spreadsheets save."""
     if not path.is_file():
         raise UserError(f"{path} does not exist, or is not a file. Check the path.")
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None:
-        raise UserError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    return str(text)
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 @contextmanager

@@ -28,12 +28,12 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
     write_text(path, safe.to_csv(index=False, lineterminator="\n"))
 
 
-def require_replaceable(path: Path, column: str) -> None:
-    """Refuse `path` as an output unless it is new, or an earlier output of the same command, which has `column`."""
+def require_replaceable(path: Path, header: str) -> None:
+    """Refuse `path` as an output unless it is new, or its columns are still just those that `header` matches."""
     if path.is_file():
         with path.open("rb") as file:
-            header = file.readline(1 << 20).rstrip(b"\n").split(b",")
-        if header == [b""] or (header[0] == b"file" and column.encode() in header and header[-1] == b"problem"):
+            first_line = file.readline(1 << 20)
+        if not first_line or re.fullmatch(header.encode() + b"\n", first_line):
             return
     if path.exists():
         raise UserError(f"{path} exists, and is not an earlier output of this command. Give --out a new file name.")

@@ -24,14 +24,15 @@ class BatchSource:
     """Fills `batch` with windows of the recordings `items`, shuffled anew each epoch.
 
     `targets` has a row for every recording in `windows`. What a step gets depends only on the seed and the step's
-    number, so a resumed run needs no saved order. A batch never holds a window twice, and shrinks to fit.
+    number, so a resumed run needs no saved order. A batch shrinks to fit, rather than hold a window twice.
     """
 
     def __init__(
         self, windows: Windows, items: Rows, size: int, device: torch.device, seed: int, targets: Tensor | None = None
     ) -> None:
         self.windows = windows
-        self.pool = windows.of(items)
+        pool = windows.of(items)
+        self.pool = np.resize(pool, max(len(pool), 2))  # batch norm needs two
         self.size = min(size, len(self.pool))
         self.seed = seed
         self.device = device

@@ -10,6 +10,8 @@ from typing import Any
 
 import platformdirs
 
+from fewlabel.core.errors import UserError
+
 LOCK_SECONDS = 120
 
 
@@ -21,9 +23,13 @@ def cache_folder() -> Path:
 
 @contextmanager
 def _index() -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(cache_folder() / "index.sqlite", timeout=LOCK_SECONDS)) as index, index:
-        index.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value TEXT)")
-        yield index
+    folder = cache_folder()
+    try:
+        with closing(sqlite3.connect(folder / "index.sqlite", timeout=LOCK_SECONDS)) as index, index:
+            index.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value TEXT)")
+            yield index
+    except sqlite3.Error as error:
+        raise UserError(f"The cache in {folder} cannot be used ({error}). Delete it, or set FEWLABEL_CACHE.") from None
 
 
 def recall(keys: Iterable[str]) -> dict[str, Any]:

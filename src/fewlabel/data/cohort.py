@@ -18,12 +18,15 @@ from fewlabel.data.contract import Contract
 from fewlabel.data.matching import FileMatcher
 from fewlabel.data.patients import fill_patients
 from fewlabel.data.store import decode
+from fewlabel.readers import FORMATS
 from fewlabel.readers.sheet import SUBGROUP, name_of, read_sheet
 from fewlabel.readers.source import Channel
 
 Sheet: TypeAlias = Path | pd.DataFrame
 NOT_FOUND = "not found"
 NO_FILE = -1
+MOST_LOST = 0.2  # the share of the recordings that may be unusable
+MOST_HINTS = 20
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,10 @@ class Cohort:
         labelled = usable["label"].ne("").sum()
         return f"<Cohort: {len(usable):,} recordings, {labelled:,} labelled, {patients:,} known patients>"
 
+    def channels(self) -> set[Channel]:
+        """Every distinct channel, as the files themselves describe it."""
+        return {channel for listing in self.listings.values() if listing.header for channel in listing.header.channels}
+
     def stated(self, fallback: Statements | None = None) -> list[Listing]:
         """The listings, with the user's statements, or else those of `fallback`, filled into their headers."""
         own, fallback = self.reading, fallback or Statements()
@@ -107,6 +114,9 @@ class Cohort:
             item._replace(header=item.header._replace(channels=restate(item.header.channels))) if item.header else item
             for item in self.listings.values()
         ]
+
+    def matcher(self) -> FileMatcher:
+        return FileMatcher({name: listing.source.path for name, listing in self.listings.items()})
 
     def listed_in(self, sheet: Sheet) -> Self:
         """Only the items that a sheet lists, in its order and with its spelling."""
@@ -144,7 +154,17 @@ class Cohort:
             )
         listed = self._overlaid(pd.concat([distinct, rows[~found]]).drop(columns="line"))
         unlisted = self.table.drop(index=distinct["item"].astype(int))
-        table = pd.concat([listed, unlisted.assign(label="") if "label" in rows else unlisted])
+        missing = rows["problem"].str.startswith(NOT_FOUND)
+        if min(missing.sum(), len(unlisted)) > MOST_LOST * len(distinct):
+            first = rows[missing].iloc[0]
+            raise UserError(
+                f"{name_of(sheet)}: {missing.sum():,} rows name no file, while {len(unlisted):,} recordings have no "
+                f"row. {first['file']}: {first['problem']} Correct the names, or remove those rows."
+            )
+        # The sheet's columns replace a file's own for all of its records: two sets of patient ids must not mix.
+        table = pd.concat(
+            [listed, unlisted.assign(**{name: "" for name in ("label", "patient", "split") if name in rows})]
+        )
         text = [name for name in table if name not in ("row", "listing")]
         table[text] = table[text].fillna("")
         # In the files' order, so that sorting the sheet changes nothing.
@@ -167,7 +187,9 @@ class Cohort:
             if len(self.listings) > 1:
                 raise UserError(f"{name_of(sheet)} has no 'file' column. Add one, or name it with --file-column.")
             rows["file"] = self.table["file"].iloc[0]
-        matcher = FileMatcher({name: listing.source.path for name, listing in self.listings.items()})
+        matcher = self.matcher()
+        excluded = FileMatcher({name: None for name in self.ignored if Path(name).suffix.lower() in FORMATS})
+        hints = MOST_HINTS
         items_of = self.table.groupby("listing").indices
         row_of = self.table["row"].to_numpy(object)
         links: list[tuple[int, int | None, object, str]] = []
@@ -184,9 +206,12 @@ class Cohort:
                     )
                 items = [items[int(row)]]
             links += [(line, item, row_of[item], "") for item in items]
-            if not len(items):
-                near = matcher.nearest(name) if len(links) < 20 else None
-                hint = f". Is it {_spelling(near)}?" if near else ""
+            if not len(items) and excluded.candidates(name):
+                links.append((line, None, None, "excluded: by --include or --exclude, or as another format"))
+            elif not len(items):
+                hints -= 1
+                near = matcher.nearest(name) if hints >= 0 else None
+                hint = f". Is it {_spelling(near)}?" if near else "."
                 links.append((line, None, None, f"{NOT_FOUND}: row {line} of the sheet names no such file{hint}"))
         matched = pd.DataFrame(links, columns=["line", "item", "row", "problem"]).astype(
             {"item": "Int64", "row": "Int64"}

@@ -30,15 +30,18 @@ class FileMatcher:
             whole = "/" + _normal(str(path or name)).casefold()
             self.by_base_name[whole.rpartition("/")[2]].append((whole, index))
 
-    def find(self, name: str) -> int | None:
-        """The file's position. Letter case matters only where it tells files apart."""
+    def candidates(self, name: str) -> list[int]:
+        """The positions of the files that `name` fits. Letter case matters only where it tells files apart."""
         path = _normal(name)
         if path in self.exact:
-            return self.exact[path]
+            return [self.exact[path]]
         ending = "/" + path.casefold()
-        found = [
+        return [
             index for whole, index in self.by_base_name.get(ending.rpartition("/")[2], []) if whole.endswith(ending)
         ]
+
+    def find(self, name: str) -> int | None:
+        found = self.candidates(name)
         if len(found) > 1:
             raise UserError(f"{name!r} could be any of {some(self.names[index] for index in found)}. Give its path.")
         return found[0] if found else None

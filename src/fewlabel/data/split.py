@@ -13,13 +13,12 @@ from scipy.sparse.csgraph import connected_components
 from fewlabel.core.errors import UserError, cause_of, some
 from fewlabel.core.seeds import digest
 from fewlabel.core.settings import Settings
-from fewlabel.data.cohort import Cohort, Part
+from fewlabel.data.cohort import MOST_LOST, Cohort, Part
 from fewlabel.data.contract import Contract, infer_contract
 from fewlabel.data.patients import WAYS
 from fewlabel.data.task import strata
 
 FIFTHS = 5
-MOST_LOST = 0.2
 SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
@@ -49,7 +48,7 @@ def split_cohort(cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort
     elsewhere = {path for extra in unlabelled for path in _real_paths(extra) if path}
     if elsewhere:
         moved = [index for index, path in enumerate(_real_paths(cohort)) if path in elsewhere]
-        table = table[~(table["listing"].isin(moved) & table["patient"].eq(""))].copy()
+        table = table[~(table["listing"].isin(moved) & table["patient"].eq("") & table["split"].ne("test"))].copy()
     unknown = table["patient"].eq("") & table["problem"].eq("")
     table.loc[unknown, "problem"] = f"patient unknown: to use it, give it {WAYS}"
     if not table.loc[table["problem"].eq(""), "label"].any():
@@ -69,20 +68,18 @@ def split_cohort(cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort
     development, test = usable.where(items["split"] != "test"), usable.where(items["split"] == "test")
 
     for number, extra in enumerate(unlabelled):
-        # Against the test part, to stop a leak; against the rest, so that no recording is its own negative.
-        seen = {*test.table["fingerprint"], *development.table["fingerprint"]} - {""}
         part, lost = extra.decoded(contract)
         if not len(part):
             raise UserError(f"No recording in an --unlabelled folder can be used: {_first_problem(lost)}.")
-        copies = part.table["fingerprint"].isin(seen)
-        copied = part.table[copies].assign(problem="copy: the same signal is already in the cohort")
-        left_out = pd.concat([left_out, lost, copied])
-        part = part.where(~copies)
+        # Copies of development recordings go too, so that none is its own negative.
+        copies = part.table["fingerprint"].isin({*test.table["fingerprint"], *development.table["fingerprint"]} - {""})
+        barred = _of_test_patients(extra, part.table, test.table, left_out)
+        problem = np.where(copies, "copy: the same signal is in the cohort", "test patient: in an unlabelled folder")
+        left_out = pd.concat([left_out, lost, part.table.assign(problem=problem)[copies | barred]])
+        part = part.where(~(copies | barred))
         people = [f"unlabelled {number} {row}" for row in range(len(part))]
-        rows = part.table.assign(label="", patient="", split="train", person=people)
-        development = Part(
-            pd.concat([development.table, rows], ignore_index=True), [*development.signals, *part.signals]
-        )
+        rows = pd.concat([development.table, part.table.assign(label="", patient="", split="train", person=people)])
+        development = Part(rows.reset_index(drop=True), [*development.signals, *part.signals])
 
     unscored = test.table["label"].eq("")
     left_out = pd.concat([left_out, test.table[unscored].assign(problem="unlabelled test patient: never trained on")])
@@ -98,6 +95,18 @@ def deal(table: pd.DataFrame, hands: int, settings: Settings, purpose: str) -> N
     order["lot"] = [digest(settings.seed, purpose, group) for group in order["group"]]
     dealt = order.sort_values(["stratum", "lot"])["group"]
     return items["group"].map(dict(zip(dealt, np.arange(len(dealt)) % hands, strict=True))).to_numpy()
+
+
+def _of_test_patients(extra: Cohort, items: pd.DataFrame, test: pd.DataFrame, left_out: pd.DataFrame) -> pd.Series:
+    """Which `items` of an unlabelled folder are known to belong to the test part, by their own columns or the sheet."""
+    patients = set(test["patient"].str.casefold())
+
+    def tested(table: pd.DataFrame) -> pd.Series:
+        return table["split"].str.casefold().map(SPLITS).eq("test") | table["patient"].str.casefold().isin(patients)
+
+    matcher = extra.matcher()
+    named = [index for file in left_out["file"][tested(left_out)].unique() for index in matcher.candidates(file)]
+    return tested(items) | items["listing"].isin(named)
 
 
 def _real_paths(cohort: Cohort) -> list[Path | None]:

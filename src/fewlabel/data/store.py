@@ -22,6 +22,7 @@ VERSION = 1  # raise it when decoding changes
 VALUES_AT_ONCE = 4_000_000
 VALUES_PER_SMALL_FILE = 20_000
 MOST_MISSING = 0.2
+FLAT = 1e-6  # of the largest lead's span
 # The span of a typical lead in mV. Real ECGs lie far inside; a slip of 1,000 in the unit lands outside.
 PLAUSIBLE_ECG_SPAN = 0.02, 100.0
 
@@ -134,7 +135,7 @@ def _blocks(listing: Listing, contract: Contract) -> Iterator[list[Decoded]]:
     size = math.ceil(VALUES_AT_ONCE / (header.samples * len(index)))
     for start in range(0, len(values[0]), size):
         block = [channel[start : start + size] for channel in values]
-        missing = 1 - np.isfinite(np.concatenate(block, axis=1)).mean(1)
+        missing = 1 - np.min([np.isfinite(channel).mean(1) for channel in block], axis=0)
         signals = contract.conform(block, [header.channels[position] for position in index])
         spans = np.ptp(np.ascontiguousarray(signals.transpose(0, 2, 1)), axis=-1)
         yield [_checked(*record, contract) for record in zip(signals, missing, spans, strict=True)]
@@ -142,13 +143,15 @@ def _blocks(listing: Listing, contract: Contract) -> Iterator[list[Decoded]]:
 
 def _checked(signal: NDArray[np.float32], missing: float, spans: NDArray[np.float32], contract: Contract) -> Decoded:
     if missing > MOST_MISSING:
-        return Decoded(None, problem=f"missing samples: {missing:.0%} of them, and the limit is {MOST_MISSING:.0%}")
+        return Decoded(
+            None, problem=f"missing samples: {missing:.0%} of a channel, and the limit is {MOST_MISSING:.0%}"
+        )
     if not spans.max() < 1e15:
         return Decoded(None, problem="implausible amplitude: values beyond 1e15")
     if contract.kind == "ecg":
-        if not spans.any():
-            return Decoded(None, problem="flat: every lead is constant")
-        live = np.sort(spans[spans > 0])
+        live = np.sort(spans[spans > FLAT * spans.max()])
+        if len(live) < len(spans) / 2:
+            return Decoded(None, problem=f"flat: {len(spans) - len(live)} of {len(spans)} leads are constant")
         span, (low, high) = live[len(live) // 2], PLAUSIBLE_ECG_SPAN
         if contract.units[0] == "mV" and not low <= span <= high:
             slip = "small" if span < low else "large"

@@ -55,7 +55,7 @@ class Task(Strict):
 
 def infer_task(labels: Sequence[str], kind: TaskKind | None = None) -> Task:
     """The task that these labels, none of them empty, set."""
-    kind = kind or _kind(labels)
+    stated, kind = kind, kind or _kind(labels)
     if kind == "number":
         numbers = _numbers(labels)
         if not numbers.std():
@@ -63,9 +63,13 @@ def infer_task(labels: Sequence[str], kind: TaskKind | None = None) -> Task:
         return Task(kind=kind, centre=float(numbers.mean()), scale=float(numbers.std()))
     classes = _classes(labels, kind)
     keys = set(map(_key, classes))
-    for name in classes:
-        if len(parts := re.split(r"[,|]", name)) > 1 and all(_key(part) in keys for part in parts):
-            raise UserError(f"The label {name!r} looks like several labels. Join them with ';' instead.")
+    if not stated:
+        otherwise = f"or, if that is as meant, give --task {kind}."
+        for name in classes:
+            if len(parts := re.split(r"[,|]", name)) > 1 and keys & set(map(_key, parts)):
+                raise UserError(f"The label {name!r} looks like several labels. Join them with ';' {otherwise}")
+        if kind == "class" and len(classes) > max(0.8 * len(labels), 10):
+            raise UserError(f"Nearly every label is different ({some(classes, 3)}). Write plain numbers {otherwise}")
     if len(classes) > MOST_CLASSES:
         raise UserError(f"There are {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Check --label-column.")
     if len({frozenset(map(_key, _names(label, kind))) for label in labels}) < 2:
@@ -84,8 +88,8 @@ def strata(labels: Sequence[str], kind: TaskKind | None) -> NDArray[np.intp]:
 
 
 def _key(name: str) -> str:
-    """Letter case is a slip of typing, except in one-letter codes such as those for beats."""
-    name = " ".join(name.split())
+    """Spaces, a full stop and letter case are slips of typing, but case counts in one-letter codes."""
+    name = " ".join(name.split()).rstrip(".") or name
     return name.casefold() if len(name) > 1 else name
 
 
@@ -106,9 +110,21 @@ def _classes(labels: Iterable[str], kind: TaskKind) -> tuple[str, ...]:
     return tuple(sorted(spelling.values(), key=lambda name: (int(name) if name.isdecimal() else np.inf, name)))
 
 
+def _thousands_mark(labels: Sequence[str]) -> str:
+    """The mark that some label can only be using for thousands, or else nothing."""
+    for mark, decimal in (",.", ".,"):
+        grouped = re.compile(rf"-?\d{{1,3}}[{mark}]\d{{3}}([{mark}]\d{{3}}|[{decimal}]\d+)+")
+        if any(map(grouped.fullmatch, labels)):
+            return mark
+    return ""
+
+
 def _parsed(labels: Sequence[str]) -> NDArray[np.float64]:
-    """NaN for what is not a finite number. A comma is a decimal comma."""
-    numbers = pd.to_numeric(pd.Series(labels, dtype=str).str.replace(",", "."), errors="coerce").to_numpy(float)
+    """NaN for what is not a finite number. Where some labels group their thousands, all are read in that style."""
+    texts = pd.Series(labels, dtype=str).str.replace(r"(?<=\d)[\s'](?=\d{3})", "", regex=True)
+    texts = texts.str.rstrip("% ").str.replace("\N{MINUS SIGN}", "-")
+    texts = texts.str.replace(_thousands_mark(labels), "").str.replace(",", ".")
+    numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
@@ -120,7 +136,7 @@ def _numbers(labels: Sequence[str]) -> NDArray[np.float64]:
             "if the labels are classes, give --task class."
         )
     commas = [label for label in labels if "," in label]
-    if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", label) for label in commas):
+    if commas and not _thousands_mark(labels) and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", it) for it in commas):
         raise UserError(f"The comma in the label {commas[0]!r} may mark decimals or thousands. Write it without one.")
     return numbers
 

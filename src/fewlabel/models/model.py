@@ -126,7 +126,9 @@ class Model(nn.Module):
 
     def _values(self, part: Part, device: torch.device) -> Array:
         windows, items = Windows(part.signals, self.contract.samples), np.arange(len(part))
+        home = self.offset.device
         outputs = [item_means(predictor, windows, items, device, "Predicting") for predictor in self.predictors]
+        self.to(home)
         return values_of(self.task, self.blend(outputs))
 
 

@@ -68,7 +68,9 @@ def item_means(module: nn.Module, windows: Windows, items: Rows, device: torch.d
     wanted = windows.of(items)
     owners = np.searchsorted(items, windows.item)
     total = None
-    with tuned(device), progress_bar(title, len(wanted)) as advance:
+    # Neither TF32 nor kernels chosen by timing, so that another process or a CPU gives the same answers.
+    exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
+    with tuned(device), exact, progress_bar(title, len(wanted)) as advance:
         for index, x in windows.chunks(wanted, windows_at_once(module, windows.samples, device)):
             output = module(x.to(device))
             total = output.new_zeros(len(items), output.shape[1]) if total is None else total

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewlabel.readers.sheet import as_text, join_indicators
+from fewlabel.readers.sheet import as_label, as_text, join_indicators
 from fewlabel.readers.source import Channel, Header, Source
 
 COLUMNS = ("label", "patient", "split", "domain")
+MOST_NAMELESS_CHANNELS = 32  # with still fewer samples, the axes are probably swapped
 
 
 class Arrays(Source):
@@ -26,6 +27,11 @@ class Arrays(Source):
         if len(shape) not in (2, 3) or 0 in shape or dtype.kind not in "fiu":
             raise ValueError(f"x must hold numbers in the shape (items, channels, time), but is {dtype} {shape}")
         count = shape[1] if len(shape) == 3 else 1
+        if count > max(shape[-1], MOST_NAMELESS_CHANNELS) and "channels" not in self.arrays:
+            raise ValueError(
+                f"x has shape {shape}, which means {count} channels of {shape[-1]} samples. Put time last with "
+                "x.transpose(0, 2, 1) or, if the shape is right, name the channels"
+            )
         names, units = (self._for_each_channel(key, count) for key in ("channels", "unit"))
         rate = float(np.asarray(self.arrays["rate"]).item()) if "rate" in self.arrays else None
         if rate is not None and not 0 < rate < np.inf:
@@ -42,11 +48,15 @@ class Arrays(Source):
         table = pd.DataFrame(index=range(items))
         for name in (name for name in COLUMNS if name in self.arrays):
             given = self.arrays[name]
-            values = pd.DataFrame(given if isinstance(given, pd.DataFrame) else np.asarray(given)).map(as_text)
+            values = pd.DataFrame(given if isinstance(given, pd.DataFrame) else np.asarray(given, object), dtype=object)
+            # Numbers for names would make the classes of a 0/1 table look like measurements.
+            digits = len(str(values.shape[1] - 1))
+            names = [it if isinstance(it, str) else f"class_{it:0{digits}}" for it in values]
+            values = values.map(as_text).set_axis(names, axis=1)
             if len(values) != items or (values.shape[1] > 1 and name != "label"):
                 raise ValueError(f"{name} has shape {np.shape(given)}, but x has {items} items")
             table[name] = np.asarray(join_indicators(values) if values.shape[1] > 1 else values.iloc[:, 0])
-        return table
+        return table.assign(label=table["label"].map(as_label)) if "label" in table else table
 
     def _shape_and_dtype(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
         x = np.asarray(self.arrays["x"])

@@ -52,10 +52,12 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
 def _walk(root: Path) -> list[str]:
     names: list[str] = []
     visited = set()  # links may lead in a circle
+    inside = root.resolve()
     for folder, folders, files in os.walk(root, followlinks=True):
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
         real = os.path.realpath(folder)
-        if real in visited:
+        # A link to another of the data's own folders would list its files twice, or under the wrong name.
+        if real in visited or (Path(real).is_relative_to(inside) and Path(real) != inside / prefix):
             folders.clear()
         elif prefix and RUN_MARKER in files:
             folders.clear()

@@ -3,7 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +17,15 @@ from fewlabel.core.settings import Reading
 from fewlabel.core.tables import unguard
 
 NO_FINDING = "none"
-BLANKS = {"", "nan", "n/a", "#n/a", "na", "null", "<na>"}
+BLANKS = {"", "nan", "n/a", "#n/a", "na", "null", "<na>", "?"}
 SUBGROUPS = ("age", "sex", "site", "device", "domain")
 SUBGROUP = "subgroup:"  # starts the name of such a column in the table
 NOT_READ = ("start", "end", "mask")
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 30
+INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u2060\ufeff"))
+NOT_A_VALUE = r"^#(?:DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)$|\n"  # a formula's error, or several lines
 INDICATORS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -30,8 +34,15 @@ def as_text(value: object) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     text = value.decode() if isinstance(value, bytes) else "" if value is None else str(value)
-    text = unguard(text.strip())
+    text = unguard(text.translate(INVISIBLE).strip())
     return "" if text.casefold() in BLANKS else text
+
+
+def as_label(text: str) -> str:
+    """A list of labels, as Python prints one, joined in the sheet's way. Other text stays as it is."""
+    if not re.fullmatch(r"[\[({]\s*(('[^']*'|\d+\b),?\s*)*[])}]", text):
+        return text
+    return ";".join(quoted or number for quoted, number in re.findall(r"'([^']*)'|(\d+)", text)) or NO_FINDING
 
 
 def join_indicators(table: pd.DataFrame) -> pd.Series:
@@ -53,18 +64,18 @@ def read_sheet(sheet: Path | pd.DataFrame, reading: Reading) -> pd.DataFrame:
     """The columns that fewlabel uses, under their standard names, indexed by the sheet's row numbers."""
     keys = {_key(reading.file_column)} if reading.file_column else {"file", "row"}
     try:
-        seen: list[list[str]] = []
+        seen: list[list[str]] = [["nothing"]]
         for rows in _readings(sheet):
-            for number, row in enumerate(rows[:TITLE_ROWS]):
+            for number, row in enumerate(islice(rows(False), TITLE_ROWS)):
                 if keys & set(map(_key, row)):
-                    return _standardise(_table(rows, number), reading)
-            seen += rows[:TITLE_ROWS]
-        widest = max([["nothing"], *seen], key=len)
+                    return _standardise(_table(list(rows(True)), number), reading)
+                seen.append(row)
+        widest = max(seen, key=len)
         raise UserError(
             f"no column is headed {reading.file_column or 'file'!r}; it has {some(widest, 12)}. "
             "Name the column of file paths with --file-column."
         )
-    except (UserError, csv.Error) as error:
+    except UserError as error:
         raise UserError(f"{name_of(sheet)}: {str(error).removeprefix(f'{sheet} ')}") from None
 
 
@@ -76,34 +87,47 @@ def _key(header: str) -> str:
     return " ".join(header.casefold().split())
 
 
-def _readings(sheet: Path | pd.DataFrame) -> Iterator[list[list[str]]]:
-    """The sheet as rows of text: once for each separator or worksheet that might be the right one."""
-    if isinstance(sheet, pd.DataFrame):
-        yield [list(map(str, sheet.columns)), *sheet.map(as_text).to_numpy().tolist()]
-    elif sheet.suffix.lower() in WORKBOOKS and sheet.is_file():
-        from python_calamine import CalamineError, CalamineWorkbook
+def _readings(sheet: Path | pd.DataFrame) -> Iterator[Callable[[bool], Iterable[list[str]]]]:
+    """A way to read rows of text for each separator or worksheet that might be the right one.
 
-        merges = sheet.suffix.lower() != ".ods"  # calamine does not report those
-        try:
-            with CalamineWorkbook.from_path(sheet) as book:
-                pages = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in book.sheet_names]
-        except CalamineError as error:
-            raise UserError(f"cannot be read as a workbook ({error}). Save it again, or as CSV.") from None
-        for page in pages:
-            rows = [[as_text(cell) for cell in row] for row in page.to_python(skip_empty_area=False)]
-            # A cell merged down several rows, such as one patient's id, holds for each of them.
-            for (top, column), (bottom, _) in page.merged_cell_ranges if merges else []:
-                for row in rows[top + 1 : bottom + 1]:
-                    row[column : column + 1] = rows[top][column : column + 1]
-            yield rows
+    Each takes whether to be strict about quotes, which only makes sense once the separator is known.
+    """
+    if isinstance(sheet, pd.DataFrame):
+        yield lambda _: [list(map(str, sheet.columns)), *sheet.astype(object).map(as_text).to_numpy().tolist()]
+    elif sheet.suffix.lower() in WORKBOOKS and sheet.is_file():
+        yield from (partial(lambda rows, _: rows, page) for page in _worksheets(sheet))
     else:
         text = read_text(sheet)
-        for separator in SEPARATORS:
-            reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-            rows = [[as_text(cell) for cell in row] for row in reader]
-            # A one-column header fits every separator, so it counts only for commas.
-            if separator == "," or any(len(row) > 1 for row in rows[:TITLE_ROWS]):
-                yield rows
+        yield from (partial(_text_rows, text, separator) for separator in SEPARATORS)
+
+
+def _text_rows(text: str, separator: str, strict: bool) -> Iterator[list[str]]:
+    number = 0
+    try:
+        for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict):
+            number += 1
+            yield [as_text(cell) for cell in row]
+    except csv.Error as error:
+        if strict:
+            raise UserError(f"row {number + 1} has a stray quote ({error}). Close or remove it.") from None
+
+
+def _worksheets(path: Path) -> Iterator[list[list[str]]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    merges = path.suffix.lower() != ".ods"  # calamine does not report those
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            pages = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in book.sheet_names]
+    except CalamineError as error:
+        raise UserError(f"cannot be read as a workbook ({error}). Save it again, or as CSV.") from None
+    for page in pages:
+        rows = [[as_text(cell) for cell in row] for row in page.to_python(skip_empty_area=False)]
+        # A cell merged down several rows, such as one patient's id, holds for each of them.
+        for (top, column), (bottom, _) in page.merged_cell_ranges if merges else []:
+            for row in rows[top + 1 : bottom + 1]:
+                row[column : column + 1] = rows[top][column : column + 1]
+        yield rows
 
 
 def _table(rows: list[list[str]], header_row: int) -> pd.DataFrame:
@@ -114,8 +138,6 @@ def _table(rows: list[list[str]], header_row: int) -> pd.DataFrame:
             raise UserError(
                 f"row {line} has more cells than the header. Put quotes around a cell that holds the separator."
             )
-        if any("\n" in cell and cell.count(separator) >= len(header) > 1 for cell in row for separator in SEPARATORS):
-            raise UserError(f"row {line} opens a quote that swallows the rows after it. Close or remove the quote.")
         if any(row) and row != header:
             body[line] = row[: len(header)] + [""] * (len(header) - len(row))
     return pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=str)
@@ -144,6 +166,13 @@ def _standardise(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
         "domain": reading.domain_column,
     }
     found = {name: column(own.get(name) or name, bool(own.get(name))) for name in (*own, "row", "split")}
+    for name in ("label", "patient", "row"):
+        if (values := found[name]) is not None:
+            if len(broken := values[values.str.contains(NOT_A_VALUE)]):
+                raise UserError(f"row {broken.index[0]} has {broken.iloc[0][:40]!r} for its {name}. Mend that cell.")
+            # A column of whole numbers gains decimals wherever pandas meets a blank in it.
+            values = values.str.normalize("NFKC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+            found[name] = values.map(as_label) if name == "label" else values
     if len(reading.label_column) > 1:
         found["label"] = join_indicators(pd.concat([column(name, True) for name in reading.label_column], axis=1))
     for name in (*SUBGROUPS, *reading.subgroup):

@@ -43,7 +43,8 @@ class Step:
         else:
             if self._graph is None:
                 self._graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(self._graph):  # records, and runs nothing
+                # This records, and runs nothing. The default stream would stay on the first card ever used.
+                with torch.cuda.graph(self._graph, stream=torch.cuda.Stream()):
                     self._run()
             self._graph.replay()
         self._taken += 1

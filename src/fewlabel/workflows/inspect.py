@@ -17,6 +17,7 @@ from fewlabel.data.store import read_problems
 from fewlabel.workflows.job import FitOptions, Job
 from fewlabel.workflows.load import PathLike
 
+COLUMNS = ["file", "channels", "rate", "seconds", "problem"]
 PROBLEMS_SHOWN = 10
 
 
@@ -45,7 +46,7 @@ def inspect(
     """Read every file and report what `fit` would do with the same arguments, or why it would stop."""
     path = None if out is None else Path(out).expanduser()
     if path:
-        require_replaceable(path, "seconds")
+        require_replaceable(path, ",".join(COLUMNS))
     with quietly(quiet):
         job = Job.of(data, labels, unlabelled, settings, device, options)
         try:
@@ -79,7 +80,7 @@ def _files(cohort: Cohort, known: dict[str, str]) -> pd.DataFrame:
         rate = header and header.rate
         seconds = header.samples / rate if header and rate else None
         rows.append((file, header and len(header.channels), rate, seconds, problem))
-    table = pd.DataFrame(rows, columns=["file", "channels", "rate", "seconds", "problem"])
+    table = pd.DataFrame(rows, columns=COLUMNS)
     return table.astype({"channels": "Int64", "rate": float, "seconds": float})
 
 

@@ -64,13 +64,16 @@ class Job:
         chosen = choose_device(device)
 
         cohort = as_cohort(data, labels, settings.data, reading)
-        # For files that state their rate, the option is the rate to work at.
-        states_rate = any(listing.header and listing.header.rate for listing in cohort.listings.values())
-        rate = cohort.reading.rate if states_rate and ("rate" in reading or not settings.rate) else None
         folders = [unlabelled] if isinstance(unlabelled, str) or not isinstance(unlabelled, Sequence) else unlabelled
         stated = Reading(**cohort.reading.statements().model_dump())
         extra = [as_cohort(folder, None, stated, {}) for folder in folders]
-        return cls(cohort, extra, settings.replaced(data=cohort.reading, rate=rate), chosen)
+
+        channels = {channel for part in (cohort, *extra) for channel in part.channels()}
+        if any(channel.rate for channel in cohort.channels()) and ("rate" in reading or not settings.rate):
+            settings = settings.replaced(rate=cohort.reading.rate)  # for files that state theirs, the rate to work at
+        # The model repeats the statements for later files, so it must keep none that no training file needed.
+        idle = {name: None for name in ("rate", "unit") if all(getattr(channel, name) for channel in channels)}
+        return cls(cohort, extra, settings.replaced(data=cohort.reading.model_copy(update=idle)), chosen)
 
     @cached_property
     def split(self) -> Split:

@@ -42,7 +42,7 @@ def predict(
     """
     path = None if out is None else Path(out).expanduser()
     if path:
-        require_replaceable(path, "prediction")
+        require_replaceable(path, r'file,(row,)?prediction,(p_[^,]*,|"p_([^"]|"")*",)*problem')
         if path.name == "predictions.csv" and path.with_name(RUN_MARKER).exists():
             raise UserError(f"{path} holds a run's own test predictions. Give --out another file name.")
     with quietly(quiet):
