@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -62,7 +63,8 @@ def tones(pitch, seed=0, channels=2, samples=128):
 def encoder_and_views(channels=2, crop=32, name="compact"):
     torch.manual_seed(0)
     encoder = Encoder(name, Standardise(channels, own_level=True), crop)
-    return encoder, Views(STRENGTHS["ecg", "pretraining"], crop, encoder.scale.deviation)
+    strengths = replace(STRENGTHS["ecg", "pretraining"], scale=0.1, rotate=0.1 if channels >= 3 else 0)  # all of them
+    return encoder, Views(strengths, crop, encoder.scale.deviation, [[0, 1, 2]])
 
 
 def source_of(x, size=8, device=CPU, targets=None, resident=False):

@@ -2,11 +2,13 @@ from functools import partial
 
 import pytest
 import torch
+from scipy.spatial.transform import Rotation
 
 from fewlabel.augment import signals
 
 TRANSFORMS = {
     "crop": lambda x, strength: signals.random_crop(x, 50 if strength else 101, stretch=strength),
+    "rotate": lambda x, strength: signals.rotate(x, torch.tensor([[0, 1, 2]]), strength),
     "drop": signals.drop_channels,
     "scale": signals.scale_channels,
     "wander": partial(signals.baseline_wander, cycles=1),
@@ -40,6 +42,17 @@ def test_a_crop_is_an_evenly_spaced_piece_of_its_own_sample_from_anywhere_in_it(
     assert 0.79 < speed.min() < 0.82 < 1.18 < speed.max() < 1.21
     assert time.min() == 0
     assert 98 < time.max() <= 99
+
+
+def test_all_sensors_share_one_proper_rotation_and_other_channels_stay():
+    torch.manual_seed(0)
+    x = torch.cat([torch.eye(3), torch.ones(1, 3), 2 * torch.eye(3).flip(0)]).repeat(2000, 1, 1)
+    turned = signals.rotate(x, torch.tensor([[0, 1, 2], [6, 5, 4]]), 0.3)
+    matrix = turned[:, :3]
+    torch.testing.assert_close(matrix @ matrix.mT, x[:, :3])
+    torch.testing.assert_close(turned[:, [6, 5, 4]], 2 * matrix)
+    assert torch.equal(turned[:, 3], x[:, 3])
+    assert Rotation.from_matrix(matrix.numpy()).as_rotvec().std(0) == pytest.approx([0.3] * 3, abs=0.02)
 
 
 def test_dropping_keeps_at_least_one_channel():

@@ -63,7 +63,7 @@ def require_capturable(objective):
         return torch.get_rng_state().tolist(), legacy[1].tolist(), legacy[2], random.getstate()
 
     objective.to("meta")
-    batch = Batch(torch.empty(8, 64, 2, device="meta").mT, torch.empty(8, 3, device="meta"))
+    batch = Batch(torch.empty(8, 64, 3, device="meta").mT, torch.empty(8, 3, device="meta"))
     before = host_random_state()
     with NoHostTensors():
         for phase in objective.phases():
@@ -77,7 +77,7 @@ def require_capturable(objective):
 @pytest.mark.parametrize("make", OBJECTIVES.values(), ids=OBJECTIVES)
 @pytest.mark.parametrize("body", BODIES)
 def test_a_step_never_involves_the_host(make, body):
-    objective = make(*encoder_and_views(name=body))
+    objective = make(*encoder_and_views(3, name=body))
     require_capturable(objective)
     assert all(weight.grad is not None for weight in objective.parameters() if weight.requires_grad)
 

@@ -170,6 +170,20 @@ def test_arrays_need_no_names_unit_or_rate():
     assert contract.channels == tuple(f"#{number}" for number in range(1, 12))
 
 
+@pytest.mark.parametrize(
+    ("names", "unit", "kind"),
+    [
+        (["Acc_X", "light", "acc_z", "acc_y"], "", "motion"),
+        (["x", "y", "z"], "m/s^2", "motion"),
+        (["x", "y", "z"], "", "signal"),
+        (["vx", "vy", "vz"], "mV", "ecg"),
+        (["V1", "V2", "V3"], "", "signal"),
+    ],
+)
+def test_the_kind_of_signal_is_told_from_names_and_units(names, unit, kind):
+    assert contract_of(fl.from_arrays(np.zeros((1, len(names), 50)), channels=names, unit=unit)).kind == kind
+
+
 def test_acceleration_is_converted_to_g():
     cohort = fl.from_arrays(np.full((1, 20), 9.80665), unit="m/s²")
     np.testing.assert_allclose(cohort.decoded(contract_of(cohort))[0].signals[0], 1)

@@ -34,6 +34,20 @@ def random_crop(x: Tensor, samples: int, *, stretch: float = 0.0) -> Tensor:
     return crop.view(batch, samples, channels).mT
 
 
+def rotate(x: Tensor, sensors: Tensor, angle: float) -> Tensor:
+    """Turn all of a sample's three-axis sensors by one rotation, of about `angle` radians around each axis.
+
+    `sensors`, shape (count, 3), has each sensor's x, y and z channel. Their values must be in physical units.
+    """
+    turn = angle * torch.randn(len(x), 1, 1, 3, device=x.device)
+    size = turn.norm(dim=-1, keepdim=True)
+    axis = turn / size.clamp(min=1e-12)
+    vectors = x.mT.index_select(2, sensors.flatten()).unflatten(2, (-1, 3))
+    along = axis * (axis * vectors).sum(-1, keepdim=True)
+    turned = along + (vectors - along) * size.cos() + torch.linalg.cross(axis, vectors) * size.sin()  # Rodrigues
+    return x.mT.index_copy(2, sensors.flatten(), turned.flatten(2)).mT
+
+
 def drop_channels(x: Tensor, probability: float) -> Tensor:
     """Zero each channel with `probability`, but never all of a sample's channels."""
     draw = _uniform(x, 0, 1, x.shape[1])

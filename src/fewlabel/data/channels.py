@@ -10,6 +10,7 @@ LEADS = ("I", "II", "III", "aVR", "aVL", "aVF", "V1", "V2", "V3", "V4", "V5", "V
 ALIASES = {lead.casefold(): lead for lead in LEADS} | {"di": "I", "dii": "II", "diii": "III"}
 LEAD_PREFIX = re.compile(r"^(ecg|ekg)?(lead)?")
 OTHER_ECG_NAME = re.compile(r"(ecg|ekg).*|mli{1,3}|mcl\d|v[7-9xyz]?|v\dr")
+MOTION_NAME = re.compile("acc|gyr|mag")
 
 GRAVITY = 9.80665
 # Each spelling's standard unit, and how many of that it is.
@@ -50,6 +51,18 @@ def is_ecg(names: Sequence[str], units: Sequence[str]) -> bool:
         return False
     # V1, V2 and so on are also what R calls nameless columns.
     return any(units) or any(key[0] not in "vV" for key in keys)
+
+
+def motion_sensors(names: Sequence[str], units: Sequence[str]) -> list[list[int]]:
+    """The positions of the x, y and z channels of each accelerometer, gyroscope or magnetometer."""
+    keys = [channel_key(name) for name in names]
+    sensors = []
+    for key, unit in zip(keys, units, strict=True):
+        if key.endswith("x") and (MOTION_NAME.search(key) or unit in ("g", "rad/s")):
+            axes = [key[:-1] + axis for axis in "xyz"]
+            if set(axes) <= set(keys):
+                sensors.append([keys.index(axis) for axis in axes])
+    return sensors
 
 
 def lead_order(name: str) -> int:

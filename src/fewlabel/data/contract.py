@@ -12,7 +12,7 @@ from pydantic import Field
 
 from fewlabel.core.errors import UnusableFile, UserError, some
 from fewlabel.core.settings import Positive, Settings, Strict
-from fewlabel.data.channels import LEADS, channel_key, is_ecg, lead_order, standard_unit
+from fewlabel.data.channels import LEADS, channel_key, is_ecg, lead_order, motion_sensors, standard_unit
 from fewlabel.readers.source import Channel, Header
 
 ECG_RATE, ECG_SECONDS = 100.0, 10.0
@@ -27,7 +27,7 @@ class Contract(Strict):
     A unit is empty, or the rate None, where the training data stated none.
     """
 
-    kind: Literal["ecg", "signal"]
+    kind: Literal["ecg", "motion", "signal"]
     channels: Annotated[tuple[str, ...], Field(min_length=1, max_length=MOST_CHANNELS)]
     units: tuple[str, ...]
     rate: Positive | None
@@ -36,7 +36,7 @@ class Contract(Strict):
     def describe(self) -> str:
         units = ", ".join(dict.fromkeys(unit or "no stated unit" for unit in self.units))
         window = f"{self.samples / self.rate:g} s at {self.rate:g} Hz" if self.rate else f"{self.samples} samples"
-        kind = "ECG" if self.kind == "ecg" else "signal"
+        kind = "ECG" if self.kind == "ecg" else self.kind.capitalize()
         return f"{kind}, {len(self.channels)} channels ({some(self.channels, 12)}) in {units}; windows of {window}"
 
     def locate(self, header: Header) -> list[int]:
@@ -96,7 +96,8 @@ def infer_contract(headers: Sequence[Header], settings: Settings) -> Contract:
         # Nine recordings in ten fill a window.
         samples = int(np.quantile([_samples_at(rate, header) for header in headers], 0.1, method="higher"))
         samples = min(samples, round(ECG_SECONDS * rate) if ecg and rate else USUAL_MOST_SAMPLES)
-    values = {"kind": "ecg" if ecg else "signal", "channels": names, "units": units, "rate": rate, "samples": samples}
+    kind = "ecg" if ecg else "motion" if motion_sensors(names, units) else "signal"
+    values = {"kind": kind, "channels": names, "units": units, "rate": rate, "samples": samples}
     return Contract.checked(values, "The data, with --rate, --window and --channels, give an impossible window")
 
 

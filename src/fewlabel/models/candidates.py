@@ -62,7 +62,7 @@ def _trained(bench: Workbench, start: Predictor, stage: str, title: str, most_st
     data, settings = bench.development, bench.settings
     wanted = most_steps or steps_to_converge(len(data.windows.of(data.labelled)), settings.batch_size or 1)
     undecided = settings.held_out_folds is None or getattr(settings, f"{stage}_steps") is None
-    affordable = bench.affordable_supervised_steps(stage) if undecided else 0
+    affordable = bench.planner.seconds_for(stage) / bench.supervised_step_seconds if undecided else 0
     folds = bench.planner.decide(
         "held_out_folds", lambda: max(min(int(affordable / wanted - REFIT_SHARE), folds_worth_holding_out(data)), 1)
     )

@@ -76,8 +76,7 @@ class Planner:
 
     def __init__(self, settings: Settings, minutes: float, started: float, record: Callable[[Settings], None]) -> None:
         self.settings = settings
-        self.seconds = 60 * minutes
-        self.deadline = started + self.seconds
+        self.deadline = started + 60 * minutes
         self.record = record
         record(settings)
 
@@ -88,9 +87,10 @@ class Planner:
             self.record(self.settings)
         return getattr(self.settings, name)
 
-    def seconds_for(self, stage: str) -> float:
+    def seconds_for(self, stage: str, **needs: float) -> float:
+        """The stage's share of the time left, and whatever later stages with known `needs` will not use of theirs."""
         to_come = list(SHARES.values())[list(SHARES).index(stage) :]
-        return max(self.deadline - time.monotonic(), 0) * SHARES[stage] / sum(to_come)
-
-    def affordable_steps(self, stage: str, seconds_per_step: float, other_seconds: float = 0) -> int:
-        return max(int((self.seconds_for(stage) - other_seconds) / seconds_per_step), FEWEST_STEPS)
+        per_share = max(self.deadline - time.monotonic(), 0) / sum(to_come)
+        return per_share * SHARES[stage] + sum(
+            max(per_share * SHARES[later] - need, 0) for later, need in needs.items()
+        )

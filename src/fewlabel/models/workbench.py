@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from fewlabel.augment.views import STRENGTHS, Purpose, Views, crop_samples
-from fewlabel.core.progress import quietly
 from fewlabel.core.seeds import seed_for
 from fewlabel.core.settings import Settings
 from fewlabel.data.batches import BatchSource
+from fewlabel.data.channels import motion_sensors
 from fewlabel.data.development import Development
 from fewlabel.data.windows import Rows
 from fewlabel.models.linear import base_outputs, fit_head
@@ -24,7 +24,7 @@ from fewlabel.nets.encoder import Encoder
 from fewlabel.objectives import PRETRAINING
 from fewlabel.objectives.base import Objective
 from fewlabel.objectives.supervised import Supervised
-from fewlabel.train.device import seeded, synchronise
+from fewlabel.train.device import seeded, synchronise, tuned
 from fewlabel.train.loop import Schedule, seconds_per_step, train
 
 REFIT_SHARE = 0.25  # of a fold's steps
@@ -67,7 +67,9 @@ class Workbench:
         return predictor.to(self.device)
 
     def views(self, encoder: Encoder, purpose: Purpose) -> Views:
-        return Views(STRENGTHS[self.development.contract.kind, purpose], encoder.crop, encoder.scale.deviation)
+        contract = self.development.contract
+        sensors = motion_sensors(contract.channels, contract.units)
+        return Views(STRENGTHS[contract.kind, purpose], encoder.crop, encoder.scale.deviation, sensors)
 
     @cached_property
     def pretrained(self) -> Predictor:
@@ -83,9 +85,12 @@ class Workbench:
             return predictor, objective, BatchSource(data.windows, data.items, size, self.device, self.seed("pretrain"))
 
         def steps() -> int:
-            probing = self.seconds_to_run(self.untrained())
-            affordable = self.planner.affordable_steps("pretrain", seconds_per_step(*prepare()[1:]), probing)
-            return min(affordable, steps_worth_pretraining(len(data.windows), size))
+            step, probing = seconds_per_step(*prepare()[1:]), self.seconds_to_run(self.untrained())
+            tuning_steps = (self.settings.scratch_steps or 0) * ((self.settings.held_out_folds or 1) + REFIT_SHARE)
+            seconds = self.planner.seconds_for("pretrain", finetune=1.2 * tuning_steps * self.supervised_step_seconds)
+            return min(
+                max(int((seconds - probing) / step), FEWEST_STEPS), steps_worth_pretraining(len(data.windows), size)
+            )
 
         schedule = Schedule(steps=self.planner.decide("pretrain_steps", steps), rate=self.settings.learning_rate)
         predictor, objective, source = prepare()
@@ -121,17 +126,17 @@ class Workbench:
         self.losses[title] = torch.cat([losses, refit])
         return Fitted(predictor, held_out)
 
-    def affordable_supervised_steps(self, stage: str) -> int:
-        """For all folds and the refit together."""
-        trial = self._supervised(self.untrained(), self.development.labelled, "trial")
-        return self.planner.affordable_steps(stage, seconds_per_step(*trial, steps=FEWEST_STEPS))
+    @property
+    def supervised_step_seconds(self) -> float:
+        """Timed anew on each use, since the machine's load changes."""
+        return seconds_per_step(*self._supervised(self.untrained(), self.development.labelled, "trial"))
 
     def seconds_to_run(self, predictor: Predictor) -> float:
         """About how long `predictor` takes over the labelled items."""
         data = self.development
         x = data.sample[: windows_at_once(predictor, data.contract.samples, self.device)].to(self.device)
         times = []
-        with torch.no_grad(), quietly():
+        with torch.no_grad(), tuned(self.device):
             for _ in range(3):
                 started = time.perf_counter()
                 predictor.eval()(x)

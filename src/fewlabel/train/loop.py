@@ -90,7 +90,7 @@ def train(
     return losses.cpu()
 
 
-def seconds_per_step(objective: Objective, source: BatchSource, steps: int = 8) -> float:
+def seconds_per_step(objective: Objective, source: BatchSource, steps: int = 15) -> float:
     """Time a step once it is warm. This trains `objective`, so pass one that will be thrown away."""
     times = []
 
