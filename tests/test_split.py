@@ -43,8 +43,15 @@ def test_a_copy_under_a_new_name_is_the_same_patient():
     rows = split_cohort(fl.from_arrays(x, **arrays), DEFAULTS).test.table["row"]
     assert len(rows) == 8
     assert (rows % 20).nunique() == 4
-    with pytest.raises(fl.UserError, match="count as one, since identical recordings link them"):
-        split_cohort(fl.from_arrays(x, split=["train"] * 39 + ["test"], **arrays), DEFAULTS)
+
+
+def test_a_copy_across_stated_splits_takes_its_patient_out_of_development():
+    x = tones(np.ones(4))[[0, 0, 1, 2, 2, 3]]
+    splits = ["test", "train", "train", "val", "train", "train"]
+    split = split_cohort(fl.from_arrays(x, label=list("ababab"), patient=list("pqqrst"), split=splits), DEFAULTS)
+    assert split.test.table["row"].tolist() == [0]
+    assert split.left_out["row"].tolist() == [1, 2]
+    assert split.development.table["split"].tolist() == ["val", "val", "train"]
 
 
 def test_a_blank_split_follows_the_patient_and_val_is_the_first_fold():

@@ -63,17 +63,22 @@ def split_cohort(cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort
     _require_most_usable(pd.concat([usable.table, left_out[(candidates & ~unknown)[left_out.index]]]))
 
     items = usable.table.assign(person=_persons(usable.table))
-    items["split"] = _by_person(items) if table["split"].any() else _drawn(items, settings)
-    usable = Part(items, usable.signals)
-    development, test = usable.where(items["split"] != "test"), usable.where(items["split"] == "test")
+    splits = _strictest(items) if table["split"].any() else _drawn(items, settings)
+    # Public sets do hold copies across their official splits. The test part stays as stated, and the other side goes.
+    linked = (splits == "test") & items["split"].isin(["train", "val"])
+    left_out = pd.concat(
+        [left_out, items[linked].assign(problem="copy: its patient shares a signal with a test patient")]
+    )
+    usable = Part(items.assign(split=splits), usable.signals)
+    development, test = usable.where(splits != "test"), usable.where((splits == "test") & ~linked)
 
     for number, extra in enumerate(unlabelled):
         part, lost = extra.decoded(contract)
         if not len(part):
             raise UserError(f"No recording in an --unlabelled folder can be used: {_first_problem(lost)}.")
         # Copies of development recordings go too, so that none is its own negative.
-        copies = part.table["fingerprint"].isin({*test.table["fingerprint"], *development.table["fingerprint"]} - {""})
-        barred = _of_test_patients(extra, part.table, test.table, left_out)
+        copies = part.table["fingerprint"].isin(set(items["fingerprint"]) - {""})
+        barred = _of_test_patients(extra, part.table, items[splits == "test"], left_out)
         problem = np.where(copies, "copy: the same signal is in the cohort", "test patient: in an unlabelled folder")
         left_out = pd.concat([left_out, lost, part.table.assign(problem=problem)[copies | barred]])
         part = part.where(~(copies | barred))
@@ -121,27 +126,16 @@ def _stated_splits(table: pd.DataFrame) -> pd.Series:
         raise UserError(f"{first['file']} has the split {first['split']!r}. Use train, val or test, or leave it empty.")
     patients = table["patient"].str.casefold()
     stated = table.assign(split=splits, person=patients)[splits.ne("") & patients.ne("")]
-    _require_one_split(stated)
+    stated = stated.drop_duplicates(["person", "split"])
+    torn = stated[stated.duplicated("person", keep=False)].sort_values("person", kind="stable")
+    if len(torn):
+        first, second = torn.iloc[0], torn.iloc[1]
+        raise UserError(
+            f"Patient {first['patient']} is in two splits: {first['file']} is {first['split']} and {second['file']} is "
+            f"{second['split']}. Patients affected: {torn['person'].nunique()}. Put all of a patient's rows in one "
+            "split, or remove the split column."
+        )
     return patients.map(dict(zip(stated["person"], stated["split"], strict=True))).fillna(splits)
-
-
-def _require_one_split(stated: pd.DataFrame) -> None:
-    distinct = stated.drop_duplicates(["person", "split"])
-    torn = distinct[distinct.duplicated("person", keep=False)].sort_values("person", kind="stable")
-    if torn.empty:
-        return
-    first, second = torn.iloc[0], torn.iloc[1]
-    if first["patient"].casefold() == second["patient"].casefold():
-        who = f"Patient {first['patient']} is"
-    else:
-        copies = stated[stated["person"].eq(first["person"]) & stated.duplicated("fingerprint", keep=False)]
-        who = f"Patients {first['patient']} and {second['patient']} count as one, since identical recordings link "
-        who += f"them ({some(copies['file'], 4)}), and are"
-    raise UserError(
-        f"{who} in two splits: {first['file']} is {first['split']} and {second['file']} is {second['split']}. "
-        f"Patients affected: {torn['person'].nunique()}. Put all of a patient's rows in one split, or remove the "
-        "split column."
-    )
 
 
 def _persons(table: pd.DataFrame) -> pd.Series:
@@ -151,13 +145,13 @@ def _persons(table: pd.DataFrame) -> pd.Series:
     first_with_signal = pd.Series(patient).groupby(table["fingerprint"]).transform("first").to_numpy()
     links = coo_array((np.ones(linked.sum()), (patient[linked], first_with_signal[linked])), shape=(len(names),) * 2)
     component = connected_components(links, directed=False)[1]
-    return pd.Series(names[patient]).groupby(component[patient]).transform("min")
+    return pd.Series(names[pd.Series(patient).groupby(component[patient]).transform("min")])
 
 
-def _by_person(items: pd.DataFrame) -> pd.Series:
-    stated = items[items["split"].ne("")]
-    _require_one_split(stated)
-    return items["person"].map(dict(zip(stated["person"], stated["split"], strict=True))).fillna("train")
+def _strictest(items: pd.DataFrame) -> NDArray[np.str_]:
+    """For each item, the most held-out split of its person."""
+    rank = items["split"].map({"": 0, "train": 0, "val": 1, "test": 2}).groupby(items["person"]).transform("max")
+    return np.array(["train", "val", "test"])[rank]
 
 
 def _drawn(items: pd.DataFrame, settings: Settings) -> NDArray[np.str_]:

@@ -32,8 +32,8 @@ def discover(data: Path, include: Sequence[str] = (), exclude: Sequence[str] = (
 
     by_format = defaultdict(list)
     for name in names:
-        suffix = PurePosixPath(name).suffix.lower()
-        if suffix in FORMATS and (not include or _matches(name, include)) and not _matches(name, exclude):
+        suffix = name[name.rfind(".") :].lower()
+        if suffix in FORMATS and (not include or _matches(name, include)) and not (exclude and _matches(name, exclude)):
             by_format[suffix].append(name)
     if not by_format:
         narrowed = " that --include and --exclude let through" if include or exclude else ""
