@@ -119,6 +119,13 @@ def test_the_blend_drops_noise_tempers_overconfidence_and_stays_even_on_few_pati
     )
 
 
+def test_the_blend_of_numbers_follows_the_better_candidate_even_when_both_are_good():
+    torch.manual_seed(0)
+    targets = torch.randn(200, 1)
+    outputs = targets + torch.tensor([0.02, 0.1])[:, None, None] * torch.randn(2, 200, 1)
+    assert blend_weights(outputs, torch.zeros(1), targets, "number", 200)[0] > 0.9
+
+
 @pytest.mark.parametrize("kind", ["multilabel", "class"])
 @pytest.mark.parametrize("items", [150, 3000])
 def test_thresholds_find_a_rare_class_that_never_reaches_one_half(kind, items):

@@ -1,5 +1,6 @@
 """The `fewlabel` command."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -116,6 +117,8 @@ def _print(text: str, quiet: bool) -> None:
 
 
 def main() -> None:
+    # Torch's idle threads spin for long by default, which on a busy machine starves the ones with work.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         app(prog_name="fewlabel")
     except (UserError, OSError) as error:

@@ -28,7 +28,10 @@ def blend_weights(outputs: Tensor, base: Tensor, targets: Tensor, kind: TaskKind
             weights = logs.exp()
             blended = base + torch.tensordot(weights, departures[members], 1)
             unevenness = (weights - 1 / len(members)).square().sum() * len(members)
-            return label_loss(kind, blended, targets.double()) + PULL_TO_EQUAL * unevenness / evidence
+            misfit = label_loss(kind, blended, targets.double())
+            if kind == "number":  # as a Gaussian log-likelihood, like the other losses, so that the pull means the same
+                misfit = (misfit + 1e-12).log() / 2
+            return misfit + PULL_TO_EQUAL * unevenness / evidence
 
         minimise(loss, logs, iterations=200)
         return torch.zeros(len(outputs)).index_put_((members,), logs.exp().float())

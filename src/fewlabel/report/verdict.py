@@ -1,5 +1,6 @@
 """The results in plain words."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 from fewlabel.evaluate.bootstrap import Estimate
@@ -30,7 +31,8 @@ def number(value: float | None, sign: str = "") -> str:
     if value is None:
         return "undefined"
     size = abs(value)
-    return format(value, sign + (".1e" if 0 < size < 0.0005 else ".3f" if size < 10 else ",.1f"))
+    decimals = min(-math.floor(math.log10(size)), 9) if 0 < size < 0.001 else 3 if size < 10 else 1
+    return f"{value:{sign},.{decimals}f}"
 
 
 def interval(estimate: Estimate, sign: str = "") -> str:
