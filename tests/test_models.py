@@ -12,7 +12,10 @@ from torch import nn
 
 import fewlabel as fl
 from fewlabel.data.task import Task
+from fewlabel.evaluate.bootstrap import Bootstrap
+from fewlabel.evaluate.scores import Answers
 from fewlabel.models import linear
+from fewlabel.models.assess import compare
 from fewlabel.models.blend import blend_weights
 from fewlabel.models.candidates import CANDIDATES
 from fewlabel.models.decision import choose_thresholds, decide
@@ -135,6 +138,16 @@ def test_thresholds_find_a_rare_class_that_never_reaches_one_half(kind, items):
     task = Task(kind=kind, classes=("usual", "rare"))
     thresholds = choose_thresholds(task, values, truth, truth.mean(0))
     assert decide(task, values, thresholds)[:, 1].tolist() == rare.tolist()
+
+
+def test_a_gain_from_pretraining_must_hold_against_every_baseline():
+    truth = np.random.default_rng(0).normal(size=(50, 1))
+    answers = {
+        name: Answers(truth, truth + error, truth) for name, error in {"ours": 2, "a": 4, "b": 3, "c": 1}.items()
+    }
+    for baselines, expected in ((["a", "b"], ("a", "better")), (["a", "c"], ("c", "worse"))):
+        comparison = compare("mae", answers, "ours", baselines, Bootstrap(np.arange(50)))
+        assert (comparison["baseline"], comparison["outcome"]) == expected
 
 
 def test_a_damaged_foreign_or_newer_model_is_refused(ecg_run, tmp_path):

@@ -48,8 +48,7 @@ def assess(developed: Developed, development: Development, test: Part, device: t
     constant = answers(np.tile(usual, (len(test), 1)), np.full(task.outputs, 0.5))
 
     metric, bootstrap = scores.headline_metric(task), Bootstrap(test.table["person"].to_numpy())
-    best, baseline = developed.best(pretrained=True), developed.best(pretrained=False)
-    difference = scores.gain(metric, each[best], each[baseline], bootstrap)
+    baselines = developed.ranked(pretrained=False)
     overall = scores.all_scores(task, blend, bootstrap)
     if task.kind == "number":
         skill = _outcome(scores.gain(metric, blend, constant, bootstrap), 0, bootstrap.patients)
@@ -59,12 +58,7 @@ def assess(developed: Developed, development: Development, test: Part, device: t
         "test": overall,
         "constant": {name: scores.point_score(name, constant) for name in overall},
         "skill": skill,
-        "pretraining": {
-            "candidate": best,
-            "baseline": baseline,
-            "difference": difference,
-            "outcome": _outcome(difference, 0, bootstrap.patients),
-        },
+        "pretraining": compare(metric, each, developed.ranked(pretrained=True)[0], baselines, bootstrap),
         "subgroups": scores.by_subgroup(metric, blend, test.table),
     }
     if task.kind == "number":
@@ -79,6 +73,18 @@ def assess(developed: Developed, development: Development, test: Part, device: t
         figures["confusion"] = (blend.truth.T @ blend.chosen).astype(int).tolist()
     candidates = {name: scores.score(metric, it, bootstrap) for name, it in each.items()}
     return Assessment(figures, candidates, model.tabulate(test.table, values), right)
+
+
+def compare(metric: str, answers: dict[str, Answers], name: str, baselines: list[str], bootstrap: Bootstrap) -> Figures:
+    """The candidate `name` against the first baseline. A win counts only if it also holds against all the others."""
+    comparisons: list[Figures] = []
+    for baseline in baselines:
+        difference = scores.gain(metric, answers[name], answers[baseline], bootstrap)
+        outcome = _outcome(difference, 0, bootstrap.patients)
+        comparisons.append({"candidate": name, "baseline": baseline, "difference": difference, "outcome": outcome})
+        if outcome != "better":
+            return comparisons[-1]
+    return comparisons[0]
 
 
 def _outcome(estimate: Estimate, level: float, patients: int) -> str:

@@ -40,11 +40,11 @@ class Developed:
     standings: dict[str, Standing]
     held_out: np.typing.NDArray[np.bool_]
 
-    def best(self, *, pretrained: bool) -> str:
-        """The best candidate on development patients, among those with pretraining or those without."""
+    def ranked(self, *, pretrained: bool) -> list[str]:
+        """The candidates with pretraining, or those without, from the best on development patients down."""
         sign = 1 if self.model.task.kind == "number" else -1
         group = {name: it for name, it in self.standings.items() if CANDIDATES[name].pretrained == pretrained}
-        return min(group, key=lambda name: (sign * (group[name].score or 0), group[name].loss))
+        return sorted(group, key=lambda name: (sign * (group[name].score or 0), group[name].loss))
 
 
 def develop(bench: Workbench) -> Developed:

@@ -28,10 +28,11 @@ def candidates(results: Figures) -> Figure:
 
 
 def _class_panels(classes: list[Figures]) -> tuple[Figure, list[tuple[Axes, Figures]]]:
-    columns = 6 if len(classes) in (6, 11, 12) else 5
-    figure, plots = panels(len(classes), columns, WIDTH / columns + 0.25)
+    long_names = max(len(row["name"]) for row in classes) > 13
+    columns = 4 if long_names else 6 if len(classes) in (6, 11, 12) else 5
+    figure, plots = panels(len(classes), columns, 2.0)
     for axes, row in zip(plots, classes, strict=True):
-        axes.set_title(short(row["name"], 18))
+        axes.set_title(short(row["name"]))
     return figure, list(zip(plots, classes, strict=True))
 
 
