@@ -36,8 +36,9 @@ class Contract(Strict):
     def describe(self) -> str:
         units = ", ".join(dict.fromkeys(unit or "no stated unit" for unit in self.units))
         window = f"{self.samples / self.rate:g} s at {self.rate:g} Hz" if self.rate else f"{self.samples} samples"
+        channels = f"{len(self.channels)} channel{'s' * (len(self.channels) > 1)} ({some(self.channels, 12)})"
         kind = "ECG" if self.kind == "ecg" else self.kind.capitalize()
-        return f"{kind}, {len(self.channels)} channels ({some(self.channels, 12)}) in {units}; windows of {window}"
+        return f"{kind}, {channels} in {units}; windows of {window}"
 
     def locate(self, header: Header) -> list[int]:
         """Where the contract's channels are in a file. Raises `UnusableFile` if the file cannot meet the contract."""

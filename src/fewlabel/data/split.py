@@ -40,55 +40,35 @@ class Split:
 def split_cohort(cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort] = ()) -> Split:
     """Decode and divide `cohort`. The `unlabelled` cohorts are stated to hold other people."""
     table = cohort.table.assign(split=_stated_splits(cohort.table))
-    candidates = table["problem"].eq("") | table["problem"].str.startswith("unreadable")
-    _require_most_usable(table[candidates])
     if table["patient"].eq("").all():
         raise UserError(f"Nothing says which patient each recording came from, so a score could leak. Give {WAYS}.")
     # An unlabelled folder may lie inside the data folder. Its files are then listed once, with that folder.
-    elsewhere = {path for extra in unlabelled for path in _real_paths(extra) if path}
-    if elsewhere:
+    if elsewhere := {path for extra in unlabelled for path in _real_paths(extra) if path}:
         moved = [index for index, path in enumerate(_real_paths(cohort)) if path in elsewhere]
-        table = table[~(table["listing"].isin(moved) & table["patient"].eq("") & table["split"].ne("test"))].copy()
-    unknown = table["patient"].eq("") & table["problem"].eq("")
-    table.loc[unknown, "problem"] = f"patient unknown: to use it, give it {WAYS}"
-    if not table.loc[table["problem"].eq(""), "label"].any():
-        raise UserError("No usable recording has a label. Give a sheet with --labels, or see --label-column.")
-
-    listings = cohort.stated()
-    shaping = table.loc[table["problem"].eq("") & table["split"].ne("test"), "listing"]
-    if shaping.empty:
-        raise UserError("Every usable recording is marked test. Mark some patients train in the split column.")
-    contract = infer_contract([header for index in shaping if (header := listings[index].header)], settings)
-    usable, left_out = replace(cohort, table=table).decoded(contract)
-    _require_most_usable(pd.concat([usable.table, left_out[(candidates & ~unknown)[left_out.index]]]))
+        table = table[~(table["listing"].isin(moved) & table["patient"].eq("") & table["split"].ne("test"))]
+    contract, usable, left_out = _decoded(replace(cohort, table=table), settings)
 
     items = usable.table.assign(person=_persons(usable.table))
     splits = _strictest(items) if table["split"].any() else _drawn(items, settings)
-    # Public sets do hold copies across their official splits. The test part stays as stated, and the other side goes.
-    linked = (splits == "test") & items["split"].isin(["train", "val"])
-    left_out = pd.concat(
-        [left_out, items[linked].assign(problem="copy: its patient shares a signal with a test patient")]
-    )
     usable = Part(items.assign(split=splits), usable.signals)
-    development, test = usable.where(splits != "test"), usable.where((splits == "test") & ~linked)
+    tested = splits == "test"
+    # Public sets do hold copies across their official splits. The test part stays as stated, and the other side goes.
+    linked = tested & items["split"].isin(["train", "val"])
+    unscored = tested & ~linked & items["label"].eq("")
+    lost = [
+        left_out,
+        items[linked].assign(problem="copy: its patient shares a signal with a test patient"),
+        items[unscored].assign(problem="unlabelled test patient: never trained on"),
+    ]
 
-    for number, extra in enumerate(unlabelled):
-        part, lost = extra.decoded(contract)
-        if not len(part):
-            raise UserError(f"No recording in an --unlabelled folder can be used: {_first_problem(lost)}.")
-        # Copies of development recordings go too, so that none is its own negative.
-        copies = part.table["fingerprint"].isin(set(items["fingerprint"]) - {""})
-        barred = _of_test_patients(extra, part.table, items[splits == "test"], left_out)
-        problem = np.where(copies, "copy: the same signal is in the cohort", "test patient: in an unlabelled folder")
-        left_out = pd.concat([left_out, lost, part.table.assign(problem=problem)[copies | barred]])
-        part = part.where(~(copies | barred))
-        people = [f"unlabelled {number} {row}" for row in range(len(part))]
-        rows = pd.concat([development.table, part.table.assign(label="", patient="", split="train", person=people)])
-        development = Part(rows.reset_index(drop=True), [*development.signals, *part.signals])
-
-    unscored = test.table["label"].eq("")
-    left_out = pd.concat([left_out, test.table[unscored].assign(problem="unlabelled test patient: never trained on")])
-    return Split(contract, development, test.where(~unscored), left_out.reset_index(drop=True))
+    parts = [usable.where(~tested)]
+    for extra in unlabelled:
+        part, refused = _other_people(extra, contract, pd.concat([usable.table, left_out]))
+        parts.append(part)
+        lost.append(refused)
+    rows = pd.concat([part.table for part in parts], ignore_index=True)
+    development = Part(rows, [signal for part in parts for signal in part.signals])
+    return Split(contract, development, usable.where(tested & ~linked & ~unscored), pd.concat(lost, ignore_index=True))
 
 
 def deal(table: pd.DataFrame, hands: int, settings: Settings, purpose: str) -> NDArray[np.intp]:
@@ -102,16 +82,43 @@ def deal(table: pd.DataFrame, hands: int, settings: Settings, purpose: str) -> N
     return items["group"].map(dict(zip(dealt, np.arange(len(dealt)) % hands, strict=True))).to_numpy()
 
 
-def _of_test_patients(extra: Cohort, items: pd.DataFrame, test: pd.DataFrame, left_out: pd.DataFrame) -> pd.Series:
-    """Which `items` of an unlabelled folder are known to belong to the test part, by their own columns or the sheet."""
-    patients = set(test["patient"].str.casefold())
+def _decoded(cohort: Cohort, settings: Settings) -> tuple[Contract, Part, pd.DataFrame]:
+    """The contract, the items of known patients that meet it, and the rows of the rest."""
+    table = cohort.table.copy()
+    table.loc[table["patient"].eq("") & table["problem"].eq(""), "problem"] = f"patient unknown: to use it, give {WAYS}"
+    readable = table["problem"].eq("")
+    wanted = readable | (table["problem"].str.startswith("unreadable") & table["patient"].ne(""))
+    _require_most_usable(table[wanted])
+    if not table.loc[readable, "label"].any():
+        raise UserError("No usable recording has a label. Give a sheet with --labels, or see --label-column.")
+    shaping, listings = table.loc[readable & table["split"].ne("test"), "listing"], cohort.stated()
+    if shaping.empty:
+        raise UserError("Every usable recording is marked test. Mark some patients train in the split column.")
+    contract = infer_contract([header for index in shaping if (header := listings[index].header)], settings)
+    usable, left_out = replace(cohort, table=table).decoded(contract)
+    _require_most_usable(pd.concat([usable.table, left_out[wanted[left_out.index]]]))
+    return contract, usable, left_out
+
+
+def _other_people(extra: Cohort, contract: Contract, known: pd.DataFrame) -> tuple[Part, pd.DataFrame]:
+    """The items of an unlabelled folder that may be trained on, and the rows of the rest. `known` is the cohort."""
+    part, lost = extra.decoded(contract)
+    if not len(part):
+        raise UserError(f"No recording in an --unlabelled folder can be used: {_first_problem(lost)}.")
+    patients = set(known.loc[known["split"].eq("test"), "patient"].str.casefold()) - {""}
 
     def tested(table: pd.DataFrame) -> pd.Series:
         return table["split"].str.casefold().map(SPLITS).eq("test") | table["patient"].str.casefold().isin(patients)
 
-    matcher = extra.matcher()
-    named = [index for file in left_out["file"][tested(left_out)].unique() for index in matcher.candidates(file)]
-    return tested(items) | items["listing"].isin(named)
+    # The folder's own columns may give an item to the test part, and so may a row of the sheet that went unused.
+    matcher, unused = extra.matcher(), known[tested(known) & known["problem"].ne("")]
+    named = [index for file in unused["file"].unique() for index in matcher.candidates(file)]
+    barred = tested(part.table) | part.table["listing"].isin(named)
+    # Copies of development recordings go too, so that none is its own negative.
+    copies = part.table["fingerprint"].isin(set(known["fingerprint"]) - {""})
+    problem = np.where(copies, "copy: the same signal is in the cohort", "test patient: in an unlabelled folder")
+    admitted = Part(part.table.assign(label="", patient="", person="", split="train"), part.signals)
+    return admitted.where(~(copies | barred)), pd.concat([lost, part.table.assign(problem=problem)[copies | barred]])
 
 
 def _real_paths(cohort: Cohort) -> list[Path | None]:
