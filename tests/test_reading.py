@@ -145,6 +145,11 @@ def test_discovery_follows_links_and_passes_over_clutter(tmp_path):
     assert cohort.ignored == ["notes.txt", "run/", "skip/c.dat", "skip/c.hea"]
 
 
+def test_a_link_into_a_hidden_folder_is_followed(tmp_path):
+    (tmp_path / "records").symlink_to(write_records(tmp_path / ".store", ["a"]))
+    assert fl.load(tmp_path).table["file"].tolist() == ["records/a"]
+
+
 def test_the_segments_of_a_record_are_not_used_twice(tmp_path):
     write_records(tmp_path, ["s1", "s2"])
     (tmp_path / "whole.hea").write_text("whole/2 2 100 600\ns1 300\ns2 300\n")

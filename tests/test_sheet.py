@@ -128,6 +128,11 @@ def test_a_sheet_replaces_the_labels_in_an_npz_and_keeps_its_patients(tmp_path):
         loaded(tmp_path / "c.npz", tmp_path, "row,label\n3,z\n")
 
 
+def test_arrays_spell_patients_and_labels_as_a_sheet_does():
+    table = fl.from_arrays(np.ones((2, 20)), label=["1", "1.0"], patient=["7.0", "7"]).table
+    assert table[["label", "patient"]].to_numpy().tolist() == [["1", "7"], ["1", "7"]]
+
+
 def test_formulas_are_written_as_text_and_read_back_unchanged(data, tmp_path):
     labels = ["=cmd|' /C calc'!A0", "-1.5", "+ve"]
     write_table(tmp_path / "out.csv", pd.DataFrame({"file": ["a", "b", "c"], "label": labels}))

@@ -124,6 +124,15 @@ def test_losing_over_a_fifth_of_the_recordings_stops_the_job(tmp_path):
         split_cohort(cohort, DEFAULTS)
 
 
+def test_a_damaged_npz_is_reported_as_that_and_not_as_lacking_patients(tmp_path):
+    (tmp_path / "a.npz").write_text("damaged")
+    with pytest.raises(fl.UserError, match=r"1 of 1 recordings cannot be used \(1 unreadable\)"):
+        split_cohort(fl.load(tmp_path), DEFAULTS)
+    np.savez(tmp_path / "b.npz", x=tones([1, 2]), label=["a", "b"], patient=[1, 2])
+    with pytest.raises(fl.UserError, match="1 of 3 recordings cannot be used"):
+        split_cohort(fl.load(tmp_path), DEFAULTS)
+
+
 def test_label_fractions_are_nested_and_keep_every_class():
     labels = ["a"] * 200 + ["b"] * 97 + ["c"] * 3
     cohort = fl.from_arrays(tones(np.ones(300)), label=labels, patient=range(300), split=["train"] * 300)

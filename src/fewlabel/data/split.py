@@ -40,8 +40,6 @@ class Split:
 def split_cohort(cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort] = ()) -> Split:
     """Decode and divide `cohort`. The `unlabelled` cohorts are stated to hold other people."""
     table = cohort.table.assign(split=_stated_splits(cohort.table))
-    if table["patient"].eq("").all():
-        raise UserError(f"Nothing says which patient each recording came from, so a score could leak. Give {WAYS}.")
     # An unlabelled folder may lie inside the data folder. Its files are then listed once, with that folder.
     if elsewhere := {path for extra in unlabelled for path in _real_paths(extra) if path}:
         moved = [index for index, path in enumerate(_real_paths(cohort)) if path in elsewhere]
@@ -85,10 +83,13 @@ def deal(table: pd.DataFrame, hands: int, settings: Settings, purpose: str) -> N
 def _decoded(cohort: Cohort, settings: Settings) -> tuple[Contract, Part, pd.DataFrame]:
     """The contract, the items of known patients that meet it, and the rows of the rest."""
     table = cohort.table.copy()
-    table.loc[table["patient"].eq("") & table["problem"].eq(""), "problem"] = f"patient unknown: to use it, give {WAYS}"
+    wanted = table["problem"].eq("") | table["problem"].str.startswith("unreadable")
+    _require_most_usable(table[wanted])  # first, since a damaged file cannot name its patients
+    if table["patient"].eq("").all():
+        raise UserError(f"Nothing says which patient each recording came from, so a score could leak. Give {WAYS}.")
+    unknown = table["patient"].eq("") & table["problem"].eq("")
+    table.loc[unknown, "problem"] = f"patient unknown: to use it, give {WAYS}"
     readable = table["problem"].eq("")
-    wanted = readable | (table["problem"].str.startswith("unreadable") & table["patient"].ne(""))
-    _require_most_usable(table[wanted])
     if not table.loc[readable, "label"].any():
         raise UserError("No usable recording has a label. Give a sheet with --labels, or see --label-column.")
     shaping, listings = table.loc[readable & table["split"].ne("test"), "listing"], cohort.stated()
@@ -96,7 +97,7 @@ def _decoded(cohort: Cohort, settings: Settings) -> tuple[Contract, Part, pd.Dat
         raise UserError("Every usable recording is marked test. Mark some patients train in the split column.")
     contract = infer_contract([header for index in shaping if (header := listings[index].header)], settings)
     usable, left_out = replace(cohort, table=table).decoded(contract)
-    _require_most_usable(pd.concat([usable.table, left_out[wanted[left_out.index]]]))
+    _require_most_usable(pd.concat([usable.table, left_out[(wanted & ~unknown)[left_out.index]]]))
     return contract, usable, left_out
 
 

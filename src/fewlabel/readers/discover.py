@@ -49,21 +49,26 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(spelling, pattern.rstrip("/")) for pattern in patterns for spelling in spellings)
 
 
+def _is_clutter(folder: str) -> bool:
+    return folder.startswith((".", "__MACOSX"))
+
+
 def _walk(root: Path) -> list[str]:
     names: list[str] = []
     visited = set()  # links may lead in a circle
     inside = root.resolve()
     for folder, folders, files in os.walk(root, followlinks=True):
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
-        real = os.path.realpath(folder)
-        # A link to another of the data's own folders would list its files twice, or under the wrong name.
-        if real in visited or (Path(real).is_relative_to(inside) and Path(real) != inside / prefix):
+        real = Path(folder).resolve()
+        # A link to a folder that the walk reaches anyway would list its files twice, or under the wrong name.
+        reached = real.is_relative_to(inside) and not any(map(_is_clutter, real.relative_to(inside).parts))
+        if real in visited or (reached and real != inside / prefix):
             folders.clear()
         elif prefix and RUN_MARKER in files:
             folders.clear()
             names.append(prefix)
         else:
             visited.add(real)
-            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+            folders[:] = sorted(name for name in folders if not _is_clutter(name))
             names += [prefix + name for name in files if not name.startswith(".")]
     return sorted(names)

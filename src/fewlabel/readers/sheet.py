@@ -38,7 +38,16 @@ def as_text(value: object) -> str:
     return "" if text.casefold() in BLANKS else text
 
 
-def as_label(text: str) -> str:
+def cleaned(name: str, values: pd.Series) -> pd.Series:
+    """The text of the column `name`, with one spelling for each value. The index has the row numbers."""
+    if len(broken := values[values.str.contains(NOT_A_VALUE)]):
+        raise UserError(f"row {broken.index[0]} has {broken.iloc[0][:40]!r} for its {name}. Mend that cell.")
+    # A column of whole numbers gains decimals wherever pandas meets a blank in it.
+    values = values.str.normalize("NFKC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    return values.map(_as_label) if name == "label" else values
+
+
+def _as_label(text: str) -> str:
     """A list of labels, as Python prints one, joined in the sheet's way. Other text stays as it is."""
     if not re.fullmatch(r"[\[({]\s*(('[^']*'|\d+\b),?\s*)*[])}]", text):
         return text
@@ -168,11 +177,7 @@ def _standardise(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     found = {name: column(own.get(name) or name, bool(own.get(name))) for name in (*own, "row", "split")}
     for name in ("label", "patient", "row"):
         if (values := found[name]) is not None:
-            if len(broken := values[values.str.contains(NOT_A_VALUE)]):
-                raise UserError(f"row {broken.index[0]} has {broken.iloc[0][:40]!r} for its {name}. Mend that cell.")
-            # A column of whole numbers gains decimals wherever pandas meets a blank in it.
-            values = values.str.normalize("NFKC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-            found[name] = values.map(as_label) if name == "label" else values
+            found[name] = cleaned(name, values)
     if len(reading.label_column) > 1:
         found["label"] = join_indicators(pd.concat([column(name, True) for name in reading.label_column], axis=1))
     for name in (*SUBGROUPS, *reading.subgroup):
