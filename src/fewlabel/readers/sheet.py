@@ -3,8 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -74,10 +73,10 @@ def read_sheet(sheet: Path | pd.DataFrame, reading: Reading) -> pd.DataFrame:
     keys = {_key(reading.file_column)} if reading.file_column else {"file", "row"}
     try:
         seen: list[list[str]] = [["nothing"]]
-        for rows in _readings(sheet):
-            for number, row in enumerate(islice(rows(False), TITLE_ROWS)):
+        for glance, rows in _readings(sheet):
+            for number, row in enumerate(islice(glance, TITLE_ROWS)):
                 if keys & set(map(_key, row)):
-                    return _standardise(_table(list(rows(True)), number), reading)
+                    return _standardise(_table(list(rows), number), reading)
                 seen.append(row)
         widest = max(seen, key=len)
         raise UserError(
@@ -96,21 +95,23 @@ def _key(header: str) -> str:
     return " ".join(header.casefold().split())
 
 
-def _readings(sheet: Path | pd.DataFrame) -> Iterator[Callable[[bool], Iterable[list[str]]]]:
-    """A way to read rows of text for each separator or worksheet that might be the right one.
+def _readings(sheet: Path | pd.DataFrame) -> Iterator[tuple[Iterable[list[str]], Iterable[list[str]]]]:
+    """For each separator or worksheet that might be the right one: rows to seek the header in, and rows to use.
 
-    Each takes whether to be strict about quotes, which only makes sense once the separator is known.
+    They differ only for text, where a stray quote can be told only once the separator is known.
     """
     if isinstance(sheet, pd.DataFrame):
-        yield lambda _: [list(map(str, sheet.columns)), *sheet.astype(object).map(as_text).to_numpy().tolist()]
+        rows = [list(map(str, sheet.columns)), *sheet.astype(object).map(as_text).to_numpy().tolist()]
+        yield rows, rows
     elif sheet.suffix.lower() in WORKBOOKS and sheet.is_file():
-        yield from (partial(lambda rows, _: rows, page) for page in _worksheets(sheet))
+        yield from ((page, page) for page in _worksheets(sheet))
     else:
         text = read_text(sheet)
-        yield from (partial(_text_rows, text, separator) for separator in SEPARATORS)
+        for separator in SEPARATORS:
+            yield _text_rows(text, separator, strict=False), _text_rows(text, separator, strict=True)
 
 
-def _text_rows(text: str, separator: str, strict: bool) -> Iterator[list[str]]:
+def _text_rows(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
     number = 0
     try:
         for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict):

@@ -22,6 +22,7 @@ from fewlabel.train.step import EAGER_STEPS, Step
 CHECKPOINT_SECONDS = 30.0
 STEPS_PER_CHECK = 50  # looking at the loss makes the host wait for the device
 WARM_UP_SHARE = 0.1
+TIMED_STEPS = 15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +91,7 @@ def train(
     return losses.cpu()
 
 
-def seconds_per_step(objective: Objective, source: BatchSource, steps: int = 15) -> float:
+def seconds_per_step(objective: Objective, source: BatchSource) -> float:
     """Time a step once it is warm. This trains `objective`, so pass one that will be thrown away."""
     times = []
 
@@ -99,7 +100,7 @@ def seconds_per_step(objective: Objective, source: BatchSource, steps: int = 15)
         times.append(time.perf_counter())
 
     with quietly():
-        train(objective, source, Schedule(steps=EAGER_STEPS + 1 + steps, rate=1e-4), monitors=[clock])
+        train(objective, source, Schedule(steps=EAGER_STEPS + 1 + TIMED_STEPS, rate=1e-4), monitors=[clock])
     return float(statistics.median(np.diff(times[EAGER_STEPS:])))
 
 

@@ -68,8 +68,9 @@ class Job:
         stated = Reading(**cohort.reading.statements().model_dump())
         extra = [as_cohort(folder, None, stated, {}) for folder in folders]
 
-        channels = {channel for part in (cohort, *extra) for channel in part.channels()}
-        if any(channel.rate for channel in cohort.channels()) and ("rate" in reading or not settings.rate):
+        own = cohort.channels()
+        channels = own.union(*(part.channels() for part in extra))
+        if any(channel.rate for channel in own) and ("rate" in reading or not settings.rate):
             settings = settings.replaced(rate=cohort.reading.rate)  # for files that state theirs, the rate to work at
         # The model repeats the statements for later files, so it must keep none that no training file needed.
         idle = {name: None for name in ("rate", "unit") if all(getattr(channel, name) for channel in channels)}
