@@ -53,6 +53,7 @@ class Reading(Statements):
     subgroup: Names = ()
     patient_from: str | None = None
     one_file_per_patient: bool = False
+    stage_codes: str | None = None
     include: Names = ()
     exclude: Names = ()
 

@@ -35,7 +35,7 @@ def catalogue(sources: Sequence[Source]) -> list[Listing]:
     stale = [
         (key, source)
         for key, source in zip(keys, sources, strict=True)
-        if key not in known or known[key]["stamp"] != _stamp(source, known[key]["header"][-1])
+        if key not in known or known[key]["stamp"] != _stamp(source, Header(*known[key]["header"]).companions)
     ]
     for entries in in_chunks(_describe, stale, "Reading headers"):
         known |= entries
@@ -48,8 +48,13 @@ def catalogue(sources: Sequence[Source]) -> list[Listing]:
         if "problem" in entry:
             listings.append(Listing(source, None, problem=entry["problem"]))
         else:
-            channels, samples, records, companions = entry["header"]
-            header = Header(layout(tuple(map(tuple, channels))), samples, records, tuple(companions))
+            plain = Header(*entry["header"])
+            header = plain._replace(
+                channels=layout(tuple(map(tuple, plain.channels))),
+                companions=tuple(plain.companions),
+                gaps=tuple((at, seconds) for at, seconds in plain.gaps),
+                lengths=tuple(plain.lengths),
+            )
             listings.append(Listing(source, header, entry["content"]))
     return listings
 

@@ -19,9 +19,13 @@ class Channel(NamedTuple):
 
 class Header(NamedTuple):
     channels: tuple[Channel, ...]
-    samples: int  # of the slowest channel
+    samples: int  # of the slowest channel, in the longest record; gaps hold none
     records: int | None = None  # how many, in a format that holds many to a file
     companions: tuple[str, ...] = ()  # the other files that hold this one's content, relative to its folder
+    # Where time jumps: the seconds of samples before each gap, and the seconds that it lasts.
+    gaps: tuple[tuple[float, float], ...] = ()
+    lengths: tuple[int, ...] = ()  # each record's samples, where they differ; `read` pads their ends with NaN
+    annotations: int = 0  # how many the file itself holds
 
     @property
     def rate(self) -> float | None:
