@@ -1,0 +1,89 @@
+"""Hypnograms as text: a stage for each epoch, or a table of onsets, durations and stages."""
+
+import csv
+import re
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+from fewlabel.core.files import read_text
+from fewlabel.readers.labels.edf import DAY, Clock
+from fewlabel.readers.labels.found import Span
+from fewlabel.readers.labels.scoring import Scoring, listed
+from fewlabel.readers.labels.stages import code_of, is_unscored, stage_of
+from fewlabel.readers.sheet import TITLE_ROWS
+
+# A stage's name, or nothing but a digit on each line.
+SIGNS = rb"(?i)stag|hypno|wake|\b(w|r|[ns][1-4]|n?rem\d?)\b|\A\W*(\d(\.0)?\s*\n-?)+[\d.\s]*\Z"
+STAGE_HEADER = re.compile(r"(sleep ?)?stag(es?|ing)( \w+)?|hypno(gram)?")
+EVENT_HEADER = re.compile(r"trial type|annotations?|description|event( type)?|label|score|value")
+ONSET_HEADERS = ("onset", "recording onset", "start", "start time", "start sec", "time", "seconds")
+TIME_OF_DAY = re.compile(r"(\d\d?)[:.](\d\d)[:.](\d\d(?:\.\d+)?)")
+
+
+def read_table(path: Path) -> Scoring | None:
+    """Raises `ValueError` where the columns cannot be told apart."""
+    lines = [line for line in read_text(path).rstrip().splitlines() if not line.startswith(("#", "%"))]
+    if not lines:
+        return None
+    separator = next((mark for mark in "\t;," if mark in lines[-1]), None)
+    if separator:
+        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)]
+    else:  # "Sleep stage W" is one cell, and "0 30 W" is three
+        cells = [line.strip(' "') for line in lines]
+        rows = [[line] for line in cells] if _is_stage(cells[-1]) else [line.split() for line in cells]
+
+    for number, row in enumerate(rows[:TITLE_ROWS]):
+        header = [" ".join(re.findall(r"[a-z]+", re.sub(r"[\[(].*", "", cell.casefold()))) for cell in row]
+        named = [at for kind in (STAGE_HEADER, EVENT_HEADER) for at, name in enumerate(header) if kind.fullmatch(name)]
+        if named and not any(map(stage_of, row)):
+            body = [row + [""] * len(header) for row in rows[number + 1 :] if any(row) or len(header) == 1]
+            return _from_columns(header, body, named)
+    if len(rows) == 1:
+        return listed(rows[0])
+    if max(map(len, rows)) > 1:
+        raise ValueError("its columns have no known headers. Head them onset, duration and stage")
+    return listed(row[0] if row else "" for row in rows)
+
+
+def _is_stage(text: str) -> bool:
+    return bool(stage_of(text)) or is_unscored(text) or code_of(text) is not None
+
+
+def _from_columns(header: list[str], body: list[list[str]], named: list[int]) -> Scoring:
+    """`named` are the columns that may hold the stages, the likeliest first."""
+
+    def column(*names: str) -> list[str]:
+        return next(([row[header.index(name)] for row in body] for name in names if name in header), [])
+
+    staged = [at for at in named if STAGE_HEADER.fullmatch(header[at])]
+    if len({tuple(row[at] for row in body) for at in staged}) > 1:
+        raise ValueError(f"{' and '.join(header[at] for at in staged)} hold different stages. Keep one column")
+    at = next((at for at in named if at in staged or any(stage_of(row[at]) for row in body)), named[0])
+    texts = [row[at] for row in body]
+    if not (onsets := column(*ONSET_HEADERS)):
+        if any(float(after) - float(before) != 1 for before, after in pairwise(column("epoch"))):
+            raise ValueError("its epochs are not consecutive. Add an onset column, in seconds")
+        return listed(texts)
+
+    starts, clock = _times(onsets)
+    if not clock and (stops := column("end", "stop")):
+        ends = list(map(_seconds, stops))
+    else:
+        lengths = column("duration") or [""] * len(body)
+        ends = [start + (0 if is_unscored(it) else _seconds(it)) for start, it in zip(starts, lengths, strict=True)]
+    return Scoring(list(map(Span, starts, ends, texts)), clock=clock, only_stages=bool(staged))
+
+
+def _seconds(text: str) -> float:
+    return float(text.replace(",", "."))
+
+
+def _times(onsets: Sequence[str]) -> tuple[list[float], Clock | None]:
+    """Seconds, and the time of day that they count from if the column holds such times."""
+    matches = [match for text in onsets if (match := TIME_OF_DAY.fullmatch(text))]
+    if len(matches) < len(onsets):
+        return list(map(_seconds, onsets)), None
+    times = [3600 * int(match[1]) + 60 * int(match[2]) + float(match[3]) for match in matches]
+    steps = [(after - before) % DAY for before, after in pairwise(times)]
+    return list(accumulate(steps, initial=0.0)), Clock(None, times[0])
