@@ -1,0 +1,14 @@
+"""Public sets as their publishers lay them out. To add one, write its `Layout` and add a line to `LAYOUTS`."""
+
+from fewlabel.readers.layouts import chapman, mitdb, ptbxl, ribeiro, sleep, uci_har
+from fewlabel.readers.layouts.layout import Layout
+
+LAYOUTS: dict[str, Layout] = {
+    "chapman": chapman.LAYOUT,
+    "mitdb": mitdb.LAYOUT,
+    "ptbxl": ptbxl.LAYOUT,
+    "ribeiro": ribeiro.LAYOUT,
+    "shhs": sleep.SHHS,
+    "sleep-edf": sleep.SLEEP_EDF,
+    "uci-har": uci_har.LAYOUT,
+}
