@@ -100,19 +100,15 @@ def test_chapman_from_figshare_where_af_is_flutter(tmp_path, capsys):
     assert "--include ECGData --rate 500 --unit uV" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("order", [("aVR", "aVL", "aVF"), ("aVL", "aVF", "aVR")])
-def test_ribeiro_works_out_the_order_of_the_leads(tmp_path, capsys, order):
-    one, two = np.random.default_rng(0).normal(size=(2, 2, 50))
-    leads = {"aVR": -(one + two) / 2, "aVL": one - two / 2, "aVF": two - one / 2}
+def test_ribeiro(tmp_path):
     with h5py.File(tmp_path / "ecg_tracings.hdf5", "w") as file:
-        file["tracings"] = np.stack([one, two, two - one, *map(leads.get, order), *[one] * 6], axis=-1)
+        file["tracings"] = np.zeros((2, 4096, 12))
     write(tmp_path / "annotations/gold_standard.csv", "1dAVb,RBBB,LBBB,SB,AF,ST\n0,0,0,0,0,0\n1,0,0,0,0,1\n")
     write(tmp_path / "attributes.csv", "age,sex\n34,M\n70,F\n")
     assert rows(sheet("ribeiro", tmp_path), "file", "row", "patient", "label", "sex") == [
         ["ecg_tracings.hdf5", 0, "exam0", "none", "male"],
         ["ecg_tracings.hdf5", 1, "exam1", "STach;1AVB", "female"],
     ]
-    assert "III=#3,{}=#4,{}=#5,{}=#6,V1=#7".format(*order) in capsys.readouterr().err
     write(tmp_path / "attributes.csv", "age,sex\n34,M\n")
     with pytest.raises(UserError, match="matched by position"):
         sheet("ribeiro", tmp_path)

@@ -43,12 +43,12 @@ class Timeline(NamedTuple):
 def read_timeline(path: Path) -> Timeline:
     """Raises `ValueError` or `OSError` for a damaged file."""
     with path.open("rb") as file:
-        head = file.read(256)
+        head = file.read(256).replace(b"\0", b" ")
         count = int(head[252:256])
-        fields = file.read(256 * max(count, 0))
+        fields = file.read(256 * max(count, 0)).replace(b"\0", b" ")
     sample_bytes = 3 if head.startswith(b"\xff") else 2
     widths = [sample_bytes * int(fields[216 * count + 8 * index :][:8]) for index in range(count)]
-    record_seconds = float(head[244:252])
+    record_seconds = float(head[244:252].replace(b",", b"."))
     if not sum(widths) or min(widths) < 0 or not 0 <= record_seconds < np.inf:
         raise ValueError("the header gives no size for a record")
     records = (path.stat().st_size - 256 - len(fields)) // sum(widths)
@@ -62,8 +62,7 @@ def read_timeline(path: Path) -> Timeline:
         body = np.memmap(path, np.uint8, "r", 256 + len(fields), (records, edges[-1]))
         parts = [body[:, edges[index] : edges[index + 1]] for index in channels]
         first, last = (float(stamp[0]) if (stamp := ONSET.match(parts[0][at].tobytes())) else 0.0 for at in (0, -1))
-        if head[192:197].endswith(b"+D"):
-            seconds = last - first + record_seconds
+        seconds = max(seconds, last - first + record_seconds)  # longer where there are gaps
         for onset, duration, texts in ANNOTATION.findall(np.pad(np.hstack(parts), ((0, 0), (0, 1))).tobytes()):
             start = float(onset) - first
             names = [text.strip() for text in texts.decode(errors="replace").split("\x14")]

@@ -28,7 +28,7 @@ def _activities(root: Path) -> Prepared:
                 )
             rows += [(file, row, *facts, split) for row, facts in enumerate(zip(people, labels, strict=True))]
     table = pd.DataFrame(rows, columns=["file", "row", "patient", "label", "split"])
-    return Prepared(table, ["--include", "*/Inertial Signals", "--rate", "50"])
+    return Prepared(table, ["--include", "body_acc_x_*"])
 
 
 LAYOUT = Layout((ACTIVITIES,), {"activity": _activities})
