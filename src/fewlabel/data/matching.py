@@ -7,16 +7,22 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fewlabel.core.errors import UserError, some
+from fewlabel.readers import FORMATS
 
-# A sheet may name a record by any of its files.
-EXTENSIONS = {"hea", "dat", "mat", "npz"}
+WFDB_FILES = {".hea", ".dat", ".mat"}  # a sheet may name a record by any of its files
+EXTENSIONS = {*FORMATS, *WFDB_FILES}
 
 
 def _normal(name: str) -> str:
-    """Forward slashes, no extension, and accents stored one way."""
+    """Forward slashes, and accents stored one way."""
     path = "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
-    stem, dot, extension = unicodedata.normalize("NFC", path).rpartition(".")
-    return stem if dot and extension.lower() in EXTENSIONS else stem + dot + extension
+    return unicodedata.normalize("NFC", path)
+
+
+def _split(name: str) -> tuple[str, str]:
+    """The normal path without its extension, and that in lower case. It is empty unless it is a format's."""
+    stem, dot, extension = _normal(name).rpartition(".")
+    return (stem, dot + extension.lower()) if dot + extension.lower() in EXTENSIONS else (stem + dot + extension, "")
 
 
 class FileMatcher:
@@ -24,21 +30,30 @@ class FileMatcher:
 
     def __init__(self, files: Mapping[str, Path | None]) -> None:
         self.names = list(files)
-        self.exact = {_normal(name): index for index, name in enumerate(files)}
+        self.extensions = []
+        self.exact = defaultdict(list)
         self.by_base_name = defaultdict(list)
         for index, (name, path) in enumerate(files.items()):
-            whole = "/" + _normal(str(path or name)).casefold()
+            stem, extension = _split(name)
+            self.extensions.append(WFDB_FILES if extension == ".hea" else {extension})
+            self.exact[stem].append(index)
+            whole = "/" + _split(str(path or name))[0].casefold()
             self.by_base_name[whole.rpartition("/")[2]].append((whole, index))
 
     def candidates(self, name: str) -> list[int]:
         """The positions of the files that `name` fits. Letter case matters only where it tells files apart."""
-        path = _normal(name)
-        if path in self.exact:
-            return [self.exact[path]]
-        ending = "/" + path.casefold()
-        return [
-            index for whole, index in self.by_base_name.get(ending.rpartition("/")[2], []) if whole.endswith(ending)
-        ]
+        stem, extension = _split(name)
+        # What looks like an extension may be part of the name, as in `a.edf` for `a.edf.npy`.
+        return self._fitting(stem, extension) or (self._fitting(_normal(name), "") if extension else [])
+
+    def _fitting(self, stem: str, extension: str) -> list[int]:
+        def of_that_format(found: list[int]) -> list[int]:
+            return [index for index in found if not extension or extension in self.extensions[index]]
+
+        ending = "/" + stem.casefold()
+        return of_that_format(self.exact.get(stem, [])) or of_that_format(
+            [index for whole, index in self.by_base_name.get(ending.rpartition("/")[2], []) if whole.endswith(ending)]
+        )
 
     def find(self, name: str) -> int | None:
         found = self.candidates(name)
@@ -48,7 +63,7 @@ class FileMatcher:
 
     def nearest(self, name: str) -> str | None:
         """A file that `name` may be a slip for."""
-        base = _normal(name).casefold().rpartition("/")[2]
+        base = _split(name)[0].casefold().rpartition("/")[2]
         padded = [other for other in self.by_base_name if other.lstrip("0") == base.lstrip("0")]
         close = padded or difflib.get_close_matches(base, list(self.by_base_name)[:5000], 1)
         return self.names[self.by_base_name[close[0]][0][1]] if close else None

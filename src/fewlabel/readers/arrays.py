@@ -1,6 +1,7 @@
 """A cohort held as arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,18 @@ from fewlabel.readers.source import Channel, Header, Source
 
 COLUMNS = ("label", "patient", "split", "domain")
 MOST_NAMELESS_CHANNELS = 32  # with still fewer samples, the axes are probably swapped
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array in a file, which is read only when NumPy asks for its values."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    load: Callable[[], NDArray[Any]]
+
+    def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.load(), dtype)
 
 
 class Arrays(Source):
@@ -59,7 +72,7 @@ class Arrays(Source):
         return table.assign(**{name: cleaned(name, table[name]) for name in ("label", "patient") if name in table})
 
     def _shape_and_dtype(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
-        x = np.asarray(self.arrays["x"])
+        x = given if isinstance(given := self.arrays["x"], Stored) else np.asarray(given)
         return x.shape, x.dtype
 
     def _for_each_channel(self, key: str, count: int) -> list[str]:

@@ -1,7 +1,6 @@
 """Finding the data files under a folder."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -9,38 +8,60 @@ from typing import NamedTuple
 
 from fewlabel.core.errors import UserError
 from fewlabel.readers import FORMATS
+from fewlabel.readers.family import recordings_among, suffix_of
 from fewlabel.readers.source import Source
 
 RUN_MARKER = "run.json"
 
 
 class Discovery(NamedTuple):
-    sources: dict[str, Source]  # by path under the folder, with forward slashes
+    sources: dict[str, Source]  # by path under `root`, with forward slashes
     others: list[str]  # every other file, and each run folder
+    root: Path  # the folder itself, or that of a single file
 
 
-def discover(data: Path, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> Discovery:
-    """The files of the most common format under `data`, narrowed by shell-style patterns on their paths or names."""
-    if data.is_dir():
-        root, names = data, _walk(data)
-    else:
-        spellings = [data, *(data.with_name(data.name + suffix) for suffix in FORMATS), data.with_suffix(".hea")]
-        files = [path for path in spellings if path.is_file()]
-        if not files:
-            raise UserError(f"{data} does not exist. Give a folder of recordings, or one file.")
-        root, names = data.parent, [path.name for path in files]
+def discover(
+    data: Path, include: Sequence[str] = (), exclude: Sequence[str] = (), sheets: Sequence[Path] = ()
+) -> Discovery:
+    """The recordings of one family of formats under `data`, narrowed by shell-style patterns on their paths or names.
 
-    by_format = defaultdict(list)
-    for name in names:
-        suffix = name[name.rfind(".") :].lower()
-        if suffix in FORMATS and (not include or _matches(name, include)) and not (exclude and _matches(name, exclude)):
-            by_format[suffix].append(name)
-    if not by_format:
+    `sheets` are known not to be recordings.
+    """
+    root, names = (data, _walk(data)) if data.is_dir() else (data.parent, _files_meant_by(data))
+    resolved = {sheet.resolve() for sheet in sheets}
+    sheet_names = tuple(sheet.name for sheet in [*sheets, *resolved])  # resolving every file would be slow
+    kept = [
+        name
+        for name in names
+        if suffix_of(name) in FORMATS
+        and (not include or _matches(name, include))
+        and not (exclude and _matches(name, exclude))
+        and not (name.endswith(sheet_names) and (root / name).resolve() in resolved)
+    ]
+    if data.is_dir() or len(kept) > 1:  # a file that is asked for by name is read, whatever it looks like
+        kept = recordings_among(root, kept)
+    if not kept:
         narrowed = " that --include and --exclude let through" if include or exclude else ""
-        raise UserError(f"{data} holds no recordings{narrowed}. These formats are read: {', '.join(FORMATS)}.")
-    suffix, kept = max(by_format.items(), key=lambda entry: len(entry[1]))
-    sources = {name: FORMATS[suffix](root / name) for name in kept}
-    return Discovery(sources, [name for name in names if name not in sources])
+        raise UserError(
+            f"{data} holds no recordings{narrowed}. These formats are read: {', '.join(FORMATS)}. "
+            "To see why a file is passed over, give it alone to `fewlabel inspect`."
+        )
+    sources = {name: FORMATS[suffix_of(name)](root / name) for name in kept}
+    return Discovery(sources, [name for name in names if name not in sources], root)
+
+
+def _files_meant_by(data: Path) -> list[str]:
+    """The file itself, the header of a WFDB signal file, or the files that have this name before their suffix."""
+    header = data.with_suffix(".hea")
+    if data.is_file():
+        is_part = suffix_of(data.name) not in FORMATS or suffix_of(data.name) == ".mat"
+        return [data.name, header.name] if is_part and header.is_file() else [data.name]
+    spellings = [data.with_name(data.name + case(suffix)) for suffix in FORMATS for case in (str.lower, str.upper)]
+    # Keyed on the lower case, since some file systems answer to both.
+    files = {path.name.lower(): path.name for path in reversed([*spellings, header]) if path.is_file()}
+    if not files:
+        raise UserError(f"{data} does not exist. Give a folder of recordings, or one file.")
+    return sorted(files.values())
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:

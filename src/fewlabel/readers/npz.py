@@ -1,50 +1,47 @@
-"""A cohort in one `.npz` file, with the arrays of `Arrays`."""
+"""NumPy's `.npy` and `.npz` files. Nothing is unpickled."""
 
 import zipfile
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from fewlabel.readers.arrays import Arrays
+from fewlabel.readers.arrays import Stored
+from fewlabel.readers.variables import ArrayFile, Variables
 
 
-class _Members(Mapping[str, NDArray[Any]]):
-    """The file's arrays, each read when asked for. No handle stays open."""
+class NpyFile(ArrayFile):
+    def variables(self) -> Variables:
+        with self.path.open("rb") as file:
+            shape, dtype = _shape_and_dtype(file)
+        if dtype.hasobject:
+            raise ValueError("it holds Python objects, which are never unpickled. Save an array of plain numbers")
+        array = np.load(self.path, mmap_mode="r")
+        if dtype.names:
+            return {name: Stored(array[name].shape, array[name].dtype, array[name].view) for name in dtype.names}
+        return {"signal": Stored(shape, dtype, array.view)}
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
 
-    def __getitem__(self, name: str) -> NDArray[Any]:
+class NpzFile(ArrayFile):
+    def variables(self) -> Variables:
+        variables = {}
+        with zipfile.ZipFile(self.path) as archive:
+            for name in (name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")):
+                with archive.open(f"{name}.npy") as member:
+                    variables[name] = Stored(*_shape_and_dtype(member), partial(self._load, name))
+        return variables
+
+    def _load(self, name: str) -> NDArray[Any]:
         with np.load(self.path, allow_pickle=False) as file:
             try:
                 return file[name]
             except ValueError as error:
                 raise ValueError(f"{name} is not an array of plain numbers or text ({error})") from error
 
-    def __iter__(self) -> Iterator[str]:
-        with zipfile.ZipFile(self.path) as archive:
-            return iter([name.removesuffix(".npy") for name in archive.namelist()])
 
-    def __contains__(self, name: object) -> bool:
-        return any(name == member for member in self)
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-
-class NpzCohort(Arrays):
-    path: Path
-
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
-        super().__init__(_Members(self.path))
-
-    def _shape_and_dtype(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
-        with zipfile.ZipFile(self.path) as archive, archive.open("x.npy") as member:
-            read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
-            shape, _, dtype = read_header(member)
-        return shape, dtype
+def _shape_and_dtype(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    return shape, dtype

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 from numpy.typing import NDArray
 
+MOST_VALUES = 2_000_000_000  # in one file of arrays, which is held in memory whole
+
 
 class Channel(NamedTuple):
     """An empty name or unit, or a rate of None, means that the file does not say."""
@@ -50,3 +52,28 @@ class Source(ABC):
     def columns(self) -> pd.DataFrame | None:
         """Sheet columns that the file itself holds, as text, with a row for each record."""
         return None
+
+
+class Parsed(Source):
+    """A format whose header can be told only by parsing the whole file."""
+
+    path: Path
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+
+    @abstractmethod
+    def parse(self) -> tuple[Header, Sequence[NDArray[Any]]]:
+        """The header, and each channel's (records, time) values."""
+
+    def describe(self) -> Header:
+        return self.parse()[0]
+
+    def read(self, channels: Sequence[int]) -> Sequence[NDArray[Any]]:
+        values = self.parse()[1]
+        return [values[channel] for channel in channels]
+
+
+def require_holdable(values: int) -> None:
+    if values > MOST_VALUES:
+        raise ValueError(f"it holds {values:,} values, and the limit is {MOST_VALUES:,}. Divide it into several files")

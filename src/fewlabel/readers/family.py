@@ -1,0 +1,97 @@
+"""Which of the files in a folder are its recordings: one family of formats, less what only lies beside them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from fewlabel.readers import FAMILIES, har, ts
+from fewlabel.readers.ecg_xml import ECG_ROOT
+from fewlabel.readers.table_kind import signal_tables
+from fewlabel.readers.text import glance
+
+FAMILY_OF = {suffix: family for family, formats in FAMILIES.items() for suffix in formats}
+ONLY_SIGNALS = ("wfdb", "edf", "hospital", "ts")  # the other families also hold labels, notes and results
+MARKS = {".xml": ECG_ROOT, ".ts": ts.TAG}  # what the start of a recording shows, where a suffix has other uses
+NOT_A_RECORDING = re.compile(
+    r"(.*[\W_])?(labels?|hypno(gram)?s?|annotations?|stages|events|predictions?|embeddings?|metadata)"
+    r"|readme.*|licen[cs]e.*|records|sha\d*sums|y_(train|val|test)"
+)
+SAMPLED = 24  # files of each family are looked into before one is chosen
+# Files this many times smaller than another family's are notes on those, unless they are this many times as many.
+SMALLER, MORE = 20, 5
+
+
+class _Claim(NamedTuple):
+    recordings: float
+    bytes_each: float
+
+
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def recordings_among(root: Path, names: Sequence[str]) -> list[str]:
+    """`names` are paths under `root`, each with the suffix of a format."""
+    families: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        families[FAMILY_OF[suffix_of(name)]].append(name)
+    stems = {family: {_stem(name) for name in families[family]} for family in FAMILIES if family in families}
+    every_stem = set().union(*stems.values())
+    claims: dict[str, _Claim] = {}
+    for family in stems:
+        if family == "txt" and (windows := list(filter(har.FIRST_FILE.search, families[family]))):
+            families[family] = windows
+        weight = 1.0
+        if family not in ONLY_SIGNALS:
+            plain = [name for name in families[family] if not NOT_A_RECORDING.fullmatch(_stem(name))]
+            families[family] = plain or families[family]
+            owners = set().union(*(stems[other] for other in claims if other in ONLY_SIGNALS))
+            few = len(plain) <= MORE * len(owners)
+            if not plain or (few and sum(_is_named_after(name, owners) for name in plain) > len(plain) / 2):
+                weight = 0.0  # chosen only if nothing else is there
+        members = families[family]
+        sample = members[:: -(-len(members) // SAMPLED)]
+        if found := _recordings(root, family, sample, every_stem):
+            claims[family] = _Claim(weight * len(members) * len(found) / len(sample), _mean_size(root, found))
+    contenders = [
+        family
+        for family, claim in claims.items()
+        if family in ONLY_SIGNALS or not any(_dwarfs(other, claim) for other in claims.values())
+    ]
+    if not contenders:
+        return []
+    chosen = max(contenders, key=lambda family: claims[family].recordings)
+    return _recordings(root, chosen, families[chosen], every_stem)
+
+
+def _stem(name: str) -> str:
+    return name[name.rfind("/") + 1 : name.rfind(".")].casefold()
+
+
+def _is_named_after(name: str, stems: Collection[str]) -> bool:
+    """As `night1.txt` and `night1-scored.txt` are after `night1`."""
+    stem = _stem(name)
+    return stem in stems or any(stem[: mark.start()] in stems for mark in re.finditer(r"[\W_]", stem))
+
+
+def _recordings(root: Path, family: str, names: list[str], stems: Collection[str]) -> list[str]:
+    """Those that are recordings by their content, where the suffix leaves doubt."""
+    if family in ("csv", "txt") and not har.FIRST_FILE.search(names[0]):
+        tables = set(signal_tables([root / name for name in names], stems))
+        return [name for name in names if root / name in tables]
+    return [name for name in names if not (mark := MARKS.get(suffix_of(name))) or mark.search(glance(root / name))]
+
+
+def _mean_size(root: Path, names: list[str]) -> float:
+    total = 0
+    for name in names:
+        with suppress(OSError):
+            total += (root / name).stat().st_size
+    return total / len(names)
+
+
+def _dwarfs(large: _Claim, small: _Claim) -> bool:
+    return large.bytes_each > SMALLER * small.bytes_each and MORE * large.recordings >= small.recordings > 0

@@ -1,0 +1,137 @@
+"""CSV, TSV and text tables, with a row for each sample and a column for each channel."""
+
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fewlabel.core.errors import some
+from fewlabel.readers.clock import CLOCK_TIME, Clock, clock_of, seconds_of
+from fewlabel.readers.naming import seconds_per_unit
+from fewlabel.readers.source import Channel, Header, Parsed
+from fewlabel.readers.table_layout import MISSING, Column, Layout, layout_of
+from fewlabel.readers.text import whole_text
+
+MOST_NAMELESS_COLUMNS = 64  # with more, each row is probably a recording
+MOST_GARBLED = 0.01  # the share of a channel's cells that may hold text, such as ERR, and count as missing
+HEAD_CHARACTERS = 2_000_000
+
+
+class Table(Parsed):
+    def parse(self) -> tuple[Header, Sequence[NDArray[Any]]]:
+        text = whole_text(self.path)
+        layout = layout_of(text[:HEAD_CHARACTERS])
+        cells = _cells(text, layout)
+        columns = dict(enumerate(layout.columns))
+        numbers = pd.DataFrame(
+            {
+                index: values
+                for index, column in columns.items()
+                if column.role == "channel" and not column.textual
+                if (values := _numbers(cells[index], column)) is not None
+            },
+            copy=False,
+        )
+        if numbers.empty:
+            names = some(column.name for column in layout.columns if column.name)
+            raise ValueError(f"no column is a channel: {names or 'all'} hold time, labels or text. Rename any that is")
+        _require_one_recording(cells, layout, list(numbers))
+        numbers = numbers.loc[: numbers.last_valid_index()]  # a footer is not samples
+        clock, rows = _clock(cells.iloc[: len(numbers)], layout)
+        channels = tuple(Channel(columns[index].name, columns[index].unit, clock.rate) for index in numbers)
+        values = [clock.place(numbers[index].to_numpy(np.float64)[rows])[None] for index in numbers]
+        return Header(channels, clock.samples, gaps=clock.gaps), values
+
+
+def _cells(text: str, layout: Layout) -> pd.DataFrame:
+    """The rows of samples, with columns numbered from 0."""
+    above = re.match(rf"(?:[^\r\n]*(?:\r\n|\r|\n)){{{layout.start}}}", text)
+    assert above is not None
+    body = io.BytesIO(text.encode())
+    body.seek(len(above[0].encode()))
+    width = len(layout.columns)
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            warnings.simplefilter("error", pd.errors.ParserWarning)  # that cells were dropped
+            return pd.read_csv(
+                body,
+                sep=layout.separator,
+                decimal=layout.decimal,
+                names=range(width),
+                index_col=False,
+                na_values=MISSING,
+                skipinitialspace=True,
+                skip_blank_lines=width > 1,  # in a single column, an empty line is a missing sample
+            )
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        line = re.search(r"line (\d+)", str(error))
+        where = f"line {int(line[1]) + layout.start:,}" if line else "a line"
+        raise ValueError(f"{where} has more than {width} cells, or a stray quote. Mend that line") from None
+
+
+def _numbers(cells: pd.Series, column: Column) -> pd.Series | None:
+    """None for a column that is empty, or holds text that only shows after the first lines."""
+    if cells.dtype.kind in "fiu":
+        return cells if cells.notna().any() else None
+    texts = cells.astype("string").str.strip(" '").str.replace(",", ".")
+    numbers = pd.to_numeric(texts, errors="coerce").astype(np.float64)
+    garbled = numbers.isna() & texts.notna() & ~texts.str.casefold().isin(MISSING)
+    if numbers.isna().all():
+        return None
+    if garbled.sum() > max(2, MOST_GARBLED * len(cells)):
+        raise ValueError(
+            f"{garbled.sum():,} cells of {column.name or 'a column'} are not numbers, the first at sample "
+            f"{garbled.argmax() + 1:,}. Mend them, or leave them empty"
+        )
+    return numbers
+
+
+def _require_one_recording(cells: pd.DataFrame, layout: Layout, channels: list[int]) -> None:
+    nameless = not any(layout.columns[index].name for index in channels)
+    if len(channels) > (min(len(cells), MOST_NAMELESS_COLUMNS) if nameless else len(cells)):
+        raise ValueError(
+            f"it has {len(cells):,} rows of {len(channels):,} numbers. Give each sample a row and each channel a named "
+            "column or, if the rows are recordings, save them as x in an .npz file"
+        )
+    for index, column in enumerate(layout.columns):
+        if column.role == "person" and (people := cells[index].nunique()) > 1:
+            raise ValueError(f"its column {column.name} names {people:,} people. Give each recording its own file")
+
+
+def _clock(cells: pd.DataFrame, layout: Layout) -> tuple[Clock, NDArray[np.bool_] | slice]:
+    """By the finest time column that gives a rate, and the rows that have a time in it."""
+    times = {index: column for index, column in enumerate(layout.columns) if column.role == "time"}
+    for index in sorted(times, key=lambda index: -len(set(times[index].cells))):
+        column = times[index]
+        if not column.textual:
+            stamps, unit = _numbers(cells[index], column), seconds_per_unit(column.name, column.unit)
+        elif any(re.search(CLOCK_TIME, cell) for cell in column.cells):
+            stamps, unit = cells[index], 1.0
+        else:
+            continue
+        if stamps is None:
+            continue
+        timed = stamps.notna().to_numpy()
+        if timed.mean() < 0.9:
+            raise ValueError("many of its rows have no time. Fill the column in, or remove it and give --rate")
+        values = seconds_of(stamps[timed]) if column.textual else stamps[timed].to_numpy()
+        _require_wide(cells[timed], layout, values)
+        if (clock := clock_of(values, unit)).rate:
+            return clock, slice(None) if timed.all() else timed
+    return Clock(layout.rate, np.arange(len(cells))), slice(None)
+
+
+def _require_wide(cells: pd.DataFrame, layout: Layout, stamps: NDArray[Any]) -> None:
+    """Rows that share a time and differ in a name are several sensors taking turns."""
+    if (repeats := np.flatnonzero(stamps[1:] == stamps[:-1])).size < len(stamps) / 10:
+        return
+    for index, column in enumerate(layout.columns):
+        if column.role != "time" and (column.textual or column.role == "label"):
+            codes = pd.factorize(cells[index])[0]
+            if codes.max() < len(codes) / 10 and (codes[repeats] != codes[repeats + 1]).mean() > 0.5:
+                raise ValueError(f"its rows take turns by {column.name or 'a name'}. Give each channel its own column")

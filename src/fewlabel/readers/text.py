@@ -1,0 +1,25 @@
+"""A text file's content: all of it, or a glance at its start."""
+
+from pathlib import Path
+
+from fewlabel.core.files import read_text
+
+MOST_BYTES = 1_000_000_000
+GLANCE_BYTES = 65_536
+
+
+def whole_text(path: Path) -> str:
+    if (size := path.stat().st_size) > MOST_BYTES:
+        raise ValueError(f"it has {size:,} bytes of text, and the limit is {MOST_BYTES:,}. Divide it, or save as EDF")
+    return read_text(path)
+
+
+def glance(path: Path) -> str:
+    """The ASCII characters at the start, which tell what a file is in any encoding. Empty if it cannot be read."""
+    try:
+        if not path.is_file():  # opening a pipe would wait for ever
+            return ""
+        with path.open("rb") as file:
+            return file.read(GLANCE_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+    except OSError:
+        return ""
