@@ -121,11 +121,22 @@ def _rate(seconds: NDArray[np.float64], holes: NDArray[np.bool_]) -> float:
     if rate > MOST_RATE:
         raise ValueError(f"its time column gives {rate:.3g} Hz. Give time in seconds, or head it like `time (ms)`")
     error = 4 * rate * float(np.std(time - index / rate) / np.sqrt(index @ index))
-    nominal = min(float(f"{rate:.2g}"), 2.0 ** round(np.log2(rate)), key=lambda value: abs(value / rate - 1))
-    tenth = float(f"{2.0 ** round(np.log2(rate * 10)) / 10:.6g}")  # 25.6, 51.2 and 102.4 are common in wearables
-    candidates = [(nominal, DRIFT), (tenth, DRIFT), (1 / max(round(1 / rate), 1), 0.0)]
-    candidates += [(float(f"{rate:.{digits}g}"), 1e-6) for digits in (3, 4, 5)]
-    return next((value for value, slack in candidates if abs(value / rate - 1) <= slack + error), float(f"{rate:.6g}"))
+    return _simplest(rate, error)
+
+
+def _simplest(rate: float, error: float) -> float:
+    """The likeliest nominal rate behind a measured one, whose relative `error` is given."""
+    # Each with how far off it may be. Wearables also use tenths of a power of two, such as 51.2.
+    candidates = [
+        (2.0 ** round(np.log2(rate)), DRIFT),
+        (2.0 ** round(np.log2(rate * 10)) / 10, DRIFT),
+        (float(f"{rate:.2g}"), DRIFT + error),
+        (1 / max(round(1 / rate), 1), DRIFT),
+        (1000 / max(round(1000 / rate), 1), DRIFT / 5),
+        (float(f"{rate:.3g}"), DRIFT / 5 + error),
+        *((float(f"{rate:.{digits}g}"), error) for digits in (4, 5)),
+    ]
+    return next((value for value, slack in candidates if abs(value / rate - 1) <= slack), float(f"{rate:.6g}"))
 
 
 def _placed(seconds: NDArray[np.float64], holes: NDArray[np.bool_], rate: float) -> Clock:

@@ -127,7 +127,7 @@ def _physical(signal: "EdfSignal", raw: NDArray[np.uint8]) -> NDArray[np.float64
     if raw.shape[-1] == 2:
         values = raw.view("<i2").astype(np.float64)
     else:
-        values = raw[..., 2:].view(np.int8) * 65536.0
+        values = np.multiply(raw[..., 2:].view(np.int8), 65536, dtype=np.float64)
         values += raw[..., :2].view("<u2")
     gain, offset = _calibration(signal) or (1.0, 0.0)
     values *= gain

@@ -1,5 +1,6 @@
 """Which of the files in a folder are its recordings: one family of formats, less what only lies beside them."""
 
+import random
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -15,9 +16,10 @@ from fewlabel.readers.text import glance
 FAMILY_OF = {suffix: family for family, formats in FAMILIES.items() for suffix in formats}
 ONLY_SIGNALS = ("wfdb", "edf", "hospital", "ts")  # the other families also hold labels, notes and results
 MARKS = {".xml": ECG_ROOT, ".ts": ts.TAG}  # what the start of a recording shows, where a suffix has other uses
+PAPERWORK = re.compile(r"(readme|licen[cs]e|records|sha\d*sums)([\W_]\D*)?")
 NOT_A_RECORDING = re.compile(
     r"(.*[\W_])?(labels?|hypno(gram)?s?|annotations?|stages|events|predictions?|embeddings?|metadata)"
-    r"|readme.*|licen[cs]e.*|records|sha\d*sums|y_(train|val|test)"
+    r"|y_(train|val|test)"
 )
 SAMPLED = 24  # files of each family are looked into before one is chosen
 # Files this many times smaller than another family's are notes on those, unless they are this many times as many.
@@ -37,7 +39,8 @@ def recordings_among(root: Path, names: Sequence[str]) -> list[str]:
     """`names` are paths under `root`, each with the suffix of a format."""
     families: dict[str, list[str]] = defaultdict(list)
     for name in names:
-        families[FAMILY_OF[suffix_of(name)]].append(name)
+        if (family := FAMILY_OF[suffix_of(name)]) != "txt" or not PAPERWORK.fullmatch(_stem(name)):
+            families[family].append(name)
     stems = {family: {_stem(name) for name in families[family]} for family in FAMILIES if family in families}
     every_stem = set().union(*stems.values())
     claims: dict[str, _Claim] = {}
@@ -53,7 +56,7 @@ def recordings_among(root: Path, names: Sequence[str]) -> list[str]:
             if not plain or (few and sum(_is_named_after(name, owners) for name in plain) > len(plain) / 2):
                 weight = 0.0  # chosen only if nothing else is there
         members = families[family]
-        sample = members[:: -(-len(members) // SAMPLED)]
+        sample = random.Random(0).sample(members, min(len(members), SAMPLED))
         if found := _recordings(root, family, sample, every_stem):
             claims[family] = _Claim(weight * len(members) * len(found) / len(sample), _mean_size(root, found))
     contenders = [
@@ -61,8 +64,8 @@ def recordings_among(root: Path, names: Sequence[str]) -> list[str]:
         for family, claim in claims.items()
         if family in ONLY_SIGNALS or not any(_dwarfs(other, claim) for other in claims.values())
     ]
-    if not contenders:
-        return []
+    if not contenders:  # the samples may have missed a few recordings among many sheets
+        return max((_recordings(root, *entry, every_stem) for entry in families.items()), key=len, default=[])
     chosen = max(contenders, key=lambda family: claims[family].recordings)
     return _recordings(root, chosen, families[chosen], every_stem)
 

@@ -27,6 +27,8 @@ class Table(Parsed):
         text = whole_text(self.path)
         layout = layout_of(text[:HEAD_CHARACTERS])
         cells = _cells(text, layout)
+        if _is_slow_channel(layout.columns[0], cells[0]):
+            layout.columns[0] = layout.columns[0]._replace(role="channel")
         columns = dict(enumerate(layout.columns))
         numbers = pd.DataFrame(
             {
@@ -74,6 +76,11 @@ def _cells(text: str, layout: Layout) -> pd.DataFrame:
         raise ValueError(f"{where} has more than {width} cells, or a stray quote. Mend that line") from None
 
 
+def _is_slow_channel(column: Column, cells: pd.Series) -> bool:
+    """Whether a nameless column that rose through the first lines, as time would, often falls later."""
+    return not column.name and column.role == "time" and cells.dtype.kind in "fi" and (cells.diff() < 0).mean() > 0.01
+
+
 def _numbers(cells: pd.Series, column: Column) -> pd.Series | None:
     """None for a column that is empty, or holds text that only shows after the first lines."""
     if cells.dtype.kind in "fiu":
@@ -106,7 +113,7 @@ def _require_one_recording(cells: pd.DataFrame, layout: Layout, channels: list[i
 def _clock(cells: pd.DataFrame, layout: Layout) -> tuple[Clock, NDArray[np.bool_] | slice]:
     """By the finest time column that gives a rate, and the rows that have a time in it."""
     times = {index: column for index, column in enumerate(layout.columns) if column.role == "time"}
-    for index in sorted(times, key=lambda index: -len(set(times[index].cells))):
+    for index in sorted(times, key=lambda index: (not times[index].name, -len(set(times[index].cells)))):
         column = times[index]
         if not column.textual:
             stamps, unit = _numbers(cells[index], column), seconds_per_unit(column.name, column.unit)

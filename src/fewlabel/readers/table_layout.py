@@ -52,13 +52,7 @@ def layout_of(head: str) -> Layout:
     if not numeric:
         raise ValueError("it has no column of numbers")
 
-    def holds_samples(row: list[str]) -> bool:
-        cells = [row[index] for index in numeric if index < len(row)]
-        return len(cells) == len(numeric) and all(NUMBER.fullmatch(it) or it.casefold() in MISSING for it in cells)
-
-    first = next((place for place, number in enumerate(filled) if holds_samples(rows[number])), None)
-    if first is None:
-        raise ValueError("its columns mix numbers and text. Leave the cell of a missing sample empty")
+    first = _first_samples([rows[number] for number in filled], kinds)
     names, units = _header([rows[number] for number in filled[:first]], width, numeric[-1] + 1, separator)
     rate = None
     if not any(names):
@@ -111,6 +105,24 @@ def _kind(cells: Sequence[str]) -> str:
     if sum(bool(NUMBER.fullmatch(cell)) for cell in filled) > len(filled) / 2:
         return "number"
     return "time" if re.search(CLOCK_TIME, filled[0]) else "text"
+
+
+def _first_samples(rows: list[list[str]], kinds: list[str]) -> int:
+    """The position of the first row that is like the body. Rows of missing samples before it count too."""
+    tests = {"number": NUMBER.fullmatch, "time": re.compile(CLOCK_TIME).search}
+    checked = {index: tests[kind] for index, kind in enumerate(kinds) if kind in tests}
+
+    def fits(row: list[str]) -> bool:
+        return len(row) > max(checked) and all(
+            test(row[index]) or row[index].casefold() in MISSING for index, test in checked.items()
+        )
+
+    first = next((place for place, row in enumerate(rows) if fits(row) and any(map(NUMBER.fullmatch, row))), None)
+    if first is None:
+        raise ValueError("its columns mix numbers and text. Leave the cell of a missing sample empty")
+    while first and fits(rows[first - 1]):
+        first -= 1
+    return first
 
 
 def _settled(role: Role, kind: str, unit: str) -> Role:

@@ -14,12 +14,12 @@ def whole_text(path: Path) -> str:
     return read_text(path)
 
 
-def glance(path: Path) -> str:
+def glance(path: Path, size: int = GLANCE_BYTES) -> str:
     """The ASCII characters at the start, which tell what a file is in any encoding. Empty if it cannot be read."""
     try:
         if not path.is_file():  # opening a pipe would wait for ever
             return ""
         with path.open("rb") as file:
-            return file.read(GLANCE_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
+            return file.read(size).replace(b"\0", b"").decode("ascii", "ignore")
     except OSError:
         return ""

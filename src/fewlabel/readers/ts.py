@@ -57,7 +57,7 @@ class TsFile(Parsed):
         if "@timestamps" in flags:
             raise ValueError("its values carry timestamps, which are not read. Write it with `@timeStamps false`")
         labels = [record.pop().strip() for record in records] if flags & {"@classlabel", "@targetlabel"} else []
-        count = int((tags.get("@dimensions") or [len(records[0])])[0])
+        count = int(tags["@dimensions"][0]) if tags.get("@dimensions") else len(records[0])
         for row, record in enumerate(records):
             if len(record) != count or not record:
                 raise ValueError(f"record {row} has {len(record)} channels, not {count}. Is the file cut short?")
