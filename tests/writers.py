@@ -122,7 +122,8 @@ def write_tracings(path, signals, names=LEADS):
 
 
 def write_ts(path, signals, labels=None, tag="classLabel"):
-    lines = ["# A comment", "@problemName Test", "@timeStamps false", f"@{tag} {labels is not None}", "@data"]
+    lines = ["# A comment", "@problemName Test", "@timeStamps false", f"@{tag} {labels is not None}"]
+    lines += [f"@univariate {signals[0].shape[1] == 1}", f"@equalLength {len(set(map(len, signals))) == 1}", "@data"]
     for index, signal in enumerate(signals):
         channels = [",".join(map(str, channel)).replace("nan", "?") for channel in signal.T.tolist()]
         lines.append(":".join(channels if labels is None else [*channels, str(labels[index])]))
@@ -178,7 +179,8 @@ def write_aecg(path, signal, rate=100, names=LEADS):
 
     _made(path).write_text(
         f'<AnnotatedECG xmlns="urn:hl7-org:v3"><component><series>{series("RHYTHM", signal)}<derivation><derivedSeries>'
-        f"{series('REPRESENTATIVE_BEAT', -signal[:50])}</derivedSeries></derivation></series></component></AnnotatedECG>"
+        f"{series('REPRESENTATIVE_BEAT', -signal[:50])}</derivedSeries></derivation>"
+        "</series></component></AnnotatedECG>"
     )
     return path
 
