@@ -5,11 +5,14 @@ from helpers import CPU, encoder_and_views, source_of, tones
 from torch import nn
 
 import fewlabel as fl
+from fewlabel.data.recording import Recording
 from fewlabel.data.windows import Windows
+from fewlabel.objectives import PRETRAINING
 from fewlabel.objectives.base import Objective, Phase, Update
 from fewlabel.objectives.simclr import SimCLR
 from fewlabel.train import loop, step
-from fewlabel.train.loop import Schedule, train
+from fewlabel.train.loop import train
+from fewlabel.train.schedule import Optimiser, Schedule
 
 X = tones(np.arange(1, 21), samples=64)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -21,7 +24,7 @@ def simclr():
 
 
 def test_windows_cover_long_recordings_and_repeat_short_ones():
-    windows = Windows([np.arange(length, dtype=np.float32)[:, None] for length in (4, 10, 3)], 4)
+    windows = Windows([Recording.unbroken(np.arange(length, dtype=np.float32)[:, None]) for length in (4, 10, 3)], 4)
     assert windows.item.tolist() == [0, 1, 1, 1, 2]
     expected = [[0, 1, 2, 3], [0, 1, 2, 3], [3, 4, 5, 6], [6, 7, 8, 9], [0, 1, 2, 0]]
     assert windows.take(torch.arange(5))[:, 0].tolist() == expected
@@ -42,10 +45,14 @@ def test_batches_fill_fixed_buffers_with_each_item_once_an_epoch(device, residen
     assert source.batch.x.data_ptr() == address
 
 
-def test_a_stopped_run_goes_on_to_the_weights_of_an_unbroken_one(tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", PRETRAINING)
+def test_a_stopped_run_goes_on_to_the_weights_of_an_unbroken_one(method, tmp_path, monkeypatch):
+    def make():
+        return PRETRAINING[method](*encoder_and_views(name="transformer" if method == "mae" else "compact"))
+
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(loop, "STEPS_PER_CHECK", 4)
-    schedule, unbroken, resumed, steps = Schedule(steps=14, rate=1e-2), simclr(), simclr(), []
+    schedule, unbroken, resumed, steps = Schedule(steps=14, rate=1e-2), make(), make(), []
     losses = train(unbroken, source_of(X), schedule)
 
     def interrupt(taken):
@@ -53,11 +60,40 @@ def test_a_stopped_run_goes_on_to_the_weights_of_an_unbroken_one(tmp_path, monke
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train(simclr(), source_of(X), schedule, checkpoint=tmp_path / "state", monitors=[interrupt])
+        train(make(), source_of(X), schedule, checkpoint=tmp_path / "state", monitors=[interrupt])
     again = train(resumed, source_of(X), schedule, checkpoint=tmp_path / "state", monitors=[steps.append])
     assert steps == list(range(9, 15))
     assert torch.equal(again, losses)
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("coupled", [False, True])
+def test_the_optimiser_is_torchs_with_each_module_at_its_own_pace(coupled):
+    class Two(Objective):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.first, self.second = nn.Linear(64, 4, bias=False), nn.Linear(4, 1, bias=False)
+
+        def phases(self):
+            return [Phase([Update([self.first, self.second], self, paces=(0.1, 1))])]
+
+        def forward(self, batch):
+            return (self.second(self.first(batch.x)) - 1).square().mean()
+
+    settings = {"betas": (0.8, 0.9), "weight_decay": 0.3}
+    ours, theirs, source = Two(), Two(), source_of(X)
+    train(ours, source, Optimiser(rate=0.01, coupled=coupled, warm_up=0, cosine=False, **settings).schedule(5))
+    groups = [{"params": theirs.first.parameters(), "lr": 0.001}, {"params": theirs.second.parameters(), "lr": 0.01}]
+    optimiser = (torch.optim.Adam if coupled else torch.optim.AdamW)(groups, **settings)
+    for number in range(5):
+        source.fill(number)
+        optimiser.zero_grad()
+        theirs(source.batch).backward()
+        optimiser.step()
+    torch.testing.assert_close(
+        ours.state_dict(), theirs.state_dict(), atol=0.02 if step.has_bfloat16(CPU) else 1e-6, rtol=0
+    )
 
 
 def test_training_leaves_the_callers_random_state_alone():
@@ -124,10 +160,12 @@ def test_bfloat16_is_used_only_where_the_hardware_has_it(monkeypatch, hardware):
 
 
 @needs_gpu
-def test_a_captured_step_trains_as_the_plain_one_does():
+@pytest.mark.parametrize("method", PRETRAINING)
+def test_a_captured_step_trains_as_the_plain_one_does(method):
     def losses(capture):
         source = source_of(X, 16, torch.device("cuda:0"), resident=True)
-        return train(simclr(), source, Schedule(steps=12, rate=1e-4), capture=capture)
+        objective = PRETRAINING[method](*encoder_and_views(name="transformer" if method == "mae" else "compact"))
+        return train(objective, source, Schedule(steps=12, rate=1e-4), capture=capture)
 
     torch.testing.assert_close(losses(True), losses(False), atol=0.02, rtol=0)
 
@@ -135,4 +173,4 @@ def test_a_captured_step_trains_as_the_plain_one_does():
 @needs_gpu
 def test_each_replay_draws_new_views():
     source = source_of(np.repeat(X[:1], 16, axis=0), 16, torch.device("cuda:0"), resident=True)
-    assert len(train(simclr(), source, Schedule(steps=20, rate=0.0))[5:].unique()) > 10
+    assert len(train(simclr(), source, Schedule(steps=20, rate=1e-12))[5:].unique()) > 10

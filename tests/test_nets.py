@@ -19,18 +19,32 @@ def rocket_for(x, features, stride=1):
     return rocket
 
 
-def test_xresnet1d50_has_the_published_size():
-    encoder, _ = encoder_and_views(12, 250, "xresnet1d50")
-    assert sum(weight.numel() for weight in encoder.parameters()) == 886_400
-    assert encoder.width == 512
+@pytest.mark.parametrize(
+    ("name", "channels", "samples", "weights", "steps", "width"),
+    [
+        ("xresnet1d50", 12, 250, 886_400, 8, 512),
+        ("tstcc", 9, 128, 84_672, 18, 18 * 128),
+        ("tstcc", 1, 178, 82_624, 24, 24 * 128),
+        ("tstcc", 1, 3000, 83_168, 127, 127 * 128),
+        ("tstcc", 1, 5120, 83_392, 162, 162 * 128),
+        ("channel-transformer", 3, 206, 766_108, 3, 618),
+        # The paper's 103,040 is for 20 patches of 10 samples. This has 16 such patches, so four positions fewer.
+        ("small-transformer", 3, 160, 103_040 - 4 * 64, 16, 64),
+    ],
+)
+def test_the_papers_encoders_have_their_published_sizes(name, channels, samples, weights, steps, width):
+    encoder, _ = encoder_and_views(channels, samples, name)
+    assert sum(weight.numel() for weight in encoder.parameters()) == weights
+    assert (encoder.body.length, encoder.width) == (steps, width)
 
 
 @pytest.mark.parametrize("name", BODIES)
-@pytest.mark.parametrize(("channels", "samples"), [(1, 9), (12, 33), (3, 101)])
-def test_an_embedding_does_not_depend_on_its_batch(name, channels, samples):
-    encoder = encoder_and_views(channels, 33, name)[0].eval()
+@pytest.mark.parametrize(("channels", "crop", "samples"), [(1, 9, 9), (12, 33, 33), (3, 50, 101), (1, 1023, 1023)])
+def test_an_embedding_does_not_depend_on_its_batch(name, channels, crop, samples):
+    encoder = encoder_and_views(channels, crop, name)[0].eval()
     x = torch.randn(4, channels, samples)
     assert encoder(x).shape == (4, encoder.width)
+    assert encoder.body.steps(x[..., :crop]).shape == (4, encoder.body.length, encoder.body.depth)
     torch.testing.assert_close(encoder(x[2:3]), encoder(x)[2:3], atol=1e-4, rtol=1e-4)
 
 

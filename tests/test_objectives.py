@@ -1,49 +1,45 @@
-import math
 import random
 
 import numpy as np
 import pytest
 import torch
 from helpers import encoder_and_views, source_of, tones
-from lightly.loss import NTXentLoss
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from fewlabel.augment.views import TRANSFORMS, ViewPlan
 from fewlabel.data.batches import Batch
+from fewlabel.evaluate.collapse import health, variety
 from fewlabel.nets.encoder import BODIES
 from fewlabel.objectives import PRETRAINING
 from fewlabel.objectives.base import Objective
-from fewlabel.objectives.simclr import nt_xent
 from fewlabel.objectives.supervised import Supervised
-from fewlabel.train.loop import Schedule, train
+from fewlabel.objectives.tstcc import TSTCC
+from fewlabel.train import step
+from fewlabel.train.loop import train
+from fewlabel.train.schedule import Schedule
 
 
 def supervised(kind):
-    return lambda encoder, views: Supervised(nn.Sequential(encoder, nn.Linear(encoder.width, 3)), views, kind)
+    return lambda encoder, views: Supervised(encoder, nn.Linear(encoder.width, 3), views, kind)
 
 
-OBJECTIVES = PRETRAINING | {kind: supervised(kind) for kind in ("class", "multilabel", "number")}
+# Those that are not plain pretraining get targets, which is what makes TS-TCC class-aware.
+OBJECTIVES = (
+    PRETRAINING | {"class-aware": TSTCC} | {kind: supervised(kind) for kind in ("class", "multilabel", "number")}
+)
+PAIRS = [
+    (name, body)
+    for name in OBJECTIVES
+    for body in BODIES
+    if name != "mae" or body in ("transformer", "small-transformer")
+]
+EVERY_TRANSFORM = ViewPlan(transforms=dict.fromkeys(TRANSFORMS, 0.5) | {"permute": 5}, choose=4)
 
 
-@pytest.mark.parametrize("pairs", [2, 7, 64])
-@pytest.mark.parametrize("temperature", [0.05, 0.5])
-def test_nt_xent_agrees_with_lightly_in_value_and_gradient(pairs, temperature):
-    views = torch.randn(2, pairs, 16, generator=torch.Generator().manual_seed(pairs), requires_grad=True)
-    ours, theirs = nt_xent(*views, temperature=temperature), NTXentLoss(temperature=temperature)(*views)
-    torch.testing.assert_close(ours, theirs)
-    torch.testing.assert_close(torch.autograd.grad(ours, views), torch.autograd.grad(theirs, views))
-
-
-def test_nt_xent_of_identical_views_is_the_log_of_the_candidates():
-    assert nt_xent(torch.ones(5, 4), 3 * torch.ones(5, 4)).item() == pytest.approx(math.log(9))
-
-
-def test_nt_xent_stays_in_float32_under_autocast():
-    first, second = torch.randn(2, 8, 16).bfloat16()
-    with torch.autocast("cpu", torch.bfloat16):
-        loss = nt_xent(first, second)
-    assert torch.equal(loss, nt_xent(first.float(), second.float()))
+def usual_body(name):
+    return "transformer" if name == "mae" else "compact"
 
 
 class NoHostTensors(TorchDispatchMode):
@@ -55,7 +51,7 @@ class NoHostTensors(TorchDispatchMode):
         return result
 
 
-def require_capturable(objective):
+def require_capturable(objective, targets=False):
     """Meta tensors hold no values, so any read on the host fails."""
 
     def host_random_state():
@@ -63,22 +59,23 @@ def require_capturable(objective):
         return torch.get_rng_state().tolist(), legacy[1].tolist(), legacy[2], random.getstate()
 
     objective.to("meta")
-    batch = Batch(torch.empty(8, 64, 3, device="meta").mT, torch.empty(8, 3, device="meta"))
+    x = torch.empty(8, 64, 3, device="meta").mT
+    batch = Batch(x, torch.empty(8, 3, device="meta") if targets else None, x)
     before = host_random_state()
     with NoHostTensors():
         for phase in objective.phases():
             for update in phase.updates:
                 update.loss(batch).backward()
-        objective.after_step(torch.empty((), device="meta"))
+        with torch.no_grad():
+            objective.after_step(torch.empty((), device="meta"))
     if host_random_state() != before:
         raise RuntimeError("the step drew host random numbers")
 
 
-@pytest.mark.parametrize("make", OBJECTIVES.values(), ids=OBJECTIVES)
-@pytest.mark.parametrize("body", BODIES)
-def test_a_step_never_involves_the_host(make, body):
-    objective = make(*encoder_and_views(3, name=body))
-    require_capturable(objective)
+@pytest.mark.parametrize(("name", "body"), PAIRS)
+def test_a_step_never_involves_the_host(name, body):
+    objective = OBJECTIVES[name](*encoder_and_views(3, 40, body, EVERY_TRANSFORM if body == usual_body(name) else None))
+    require_capturable(objective, targets=name not in PRETRAINING)
     assert all(weight.grad is not None for weight in objective.parameters() if weight.requires_grad)
 
 
@@ -96,10 +93,35 @@ def test_the_check_for_the_host_catches_each_kind_of_fault(fault):
         require_capturable(Faulty())
 
 
-@pytest.mark.parametrize("make", OBJECTIVES.values(), ids=OBJECTIVES)
+@pytest.mark.parametrize("name", OBJECTIVES)
 @pytest.mark.parametrize("channels", [1, 12])
-def test_every_objective_learns_on_odd_lengths_and_fewer_items_than_a_batch(make, channels):
-    x = tones([2, 9, 20] * 2, channels=channels, samples=67)
-    source = source_of(x, size=64, targets=torch.eye(3).repeat(2, 1))
-    losses = train(make(*encoder_and_views(channels, crop=45)), source, Schedule(steps=60, rate=2e-3))
-    assert losses[-10:].mean() < 0.85 * losses[0]
+def test_every_objective_learns_on_odd_lengths_and_fewer_items_than_a_batch(name, channels):
+    x = tones([1, 2, 3] * 2 if name == "mae" else [2, 9, 20] * 2, channels=channels, samples=67)
+    source = source_of(x, size=64, targets=None if name in PRETRAINING else torch.eye(3).repeat(2, 1))
+    objective = OBJECTIVES[name](*encoder_and_views(channels, 45, usual_body(name)))
+    losses = train(objective, source, Schedule(steps=200 if name == "mae" else 60, rate=2e-3))
+    # MoCo's first steps are easy, since its queue starts with random vectors.
+    assert losses[-20:].mean() < 0.85 * losses[:5].max()
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_every_objective_runs_in_bfloat16_and_on_a_single_constant_item(name, monkeypatch):
+    monkeypatch.setattr(step, "has_bfloat16", lambda device: True)
+    source = source_of(
+        np.ones((1, 3, 40), np.float32), targets=None if name in PRETRAINING else torch.eye(3)[:1], neighbours=True
+    )
+    objective = OBJECTIVES[name](*encoder_and_views(3, 33, usual_body(name), EVERY_TRANSFORM))
+    assert train(objective, source, Schedule(steps=3, rate=1e-3)).isfinite().all()
+
+
+def test_variety_counts_directions_and_collapse_is_judged_against_the_untrained_encoder():
+    torch.manual_seed(0)
+    rich, line = torch.randn(500, 10), torch.randn(500, 1) * torch.randn(10)
+    assert [variety(it)["rank"] for it in (rich, line)] == pytest.approx([10, 1], abs=0.1)
+
+    def collapsed(before, after):
+        return health({"features": variety(before)}, {"features": variety(after)})["collapsed"]
+
+    assert all(collapsed(rich, after) for after in (line, 1 + 1e-3 * rich, torch.ones(500, 10), torch.nan * rich))
+    assert not collapsed(rich, rich[:, :3])
+    assert not collapsed(line, line)

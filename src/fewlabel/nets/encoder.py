@@ -1,15 +1,25 @@
 """A network with its scaling inside, from signals in physical units to features."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from fewlabel.nets.compact import Compact
-from fewlabel.nets.layers import Standardise
+from fewlabel.nets.layers import Body, Standardise
+from fewlabel.nets.transformers import ChannelTransformer, PatchTransformer, SmallPatchTransformer
+from fewlabel.nets.tstcc import TSTCCBody
 from fewlabel.nets.xresnet import XResNet1d50
 
-BODIES: dict[str, type[Compact | XResNet1d50]] = {"compact": Compact, "xresnet1d50": XResNet1d50}
+BODIES: dict[str, Callable[[int, int], Body]] = {
+    "compact": Compact,
+    "xresnet1d50": XResNet1d50,
+    "tstcc": TSTCCBody,
+    "transformer": PatchTransformer,
+    "small-transformer": SmallPatchTransformer,
+    "channel-transformer": ChannelTransformer,
+}
 
 
 class Encoder(nn.Module):
@@ -23,9 +33,8 @@ class Encoder(nn.Module):
         self.name = name
         self.scale = scale
         self.crop = crop
-        self.body = BODIES[name](len(scale.mean))
+        self.body = BODIES[name](len(scale.mean), crop)
         self.width = self.body.width
-        self.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
         spare = x.shape[-1] - self.crop
@@ -37,4 +46,4 @@ class Encoder(nn.Module):
         return self._encode(crops.flatten(0, 1).mT).unflatten(0, (-1, len(starts))).mean(1)
 
     def _encode(self, x: Tensor) -> Tensor:
-        return self.body(self.scale(x).mT.contiguous().unsqueeze(1).permute(0, 3, 1, 2))
+        return self.body(self.scale(x))

@@ -19,12 +19,39 @@ def conv_unit(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Seq
     return conv_norm(inputs, outputs, kernel, stride).append(nn.ReLU(inplace=True))
 
 
-class MaxAndMean(nn.Module):
-    """(batch, width, 1, time) to (batch, 2 * width)."""
+class Body(nn.Module):
+    """A network from scaled crops (batch, channels, samples) to features (batch, `width`).
+
+    It is built from the crops' channels and samples. On the way it has `length` steps of `depth` values.
+    """
+
+    width: int
+    length: int
+    depth: int
+
+    def steps(self, x: Tensor) -> Tensor:
+        """(batch, length, depth)."""
+        raise NotImplementedError
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.squeeze(2).mT
-        return torch.cat([x.max(1).values, x.mean(1)], dim=1)
+        steps = self.steps(x)
+        return torch.cat([steps.max(1).values, steps.mean(1)], dim=1)
+
+
+class ConvBody(Body):
+    def __init__(self, *layers: nn.Module, length: int, depth: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+        self.length, self.depth, self.width = length, depth, 2 * depth
+
+    def steps(self, x: Tensor) -> Tensor:
+        return self.layers(x.mT.contiguous().unsqueeze(1).permute(0, 3, 1, 2)).squeeze(2).mT
+
+
+def perceptron(inputs: int, hidden: int, outputs: int, *, norm: bool = True) -> nn.Sequential:
+    """A head with one hidden layer, batch-normalised if `norm`."""
+    normalise = nn.BatchNorm1d(hidden) if norm else nn.Identity()
+    return nn.Sequential(nn.Linear(inputs, hidden), normalise, nn.ReLU(inplace=True), nn.Linear(hidden, outputs))
 
 
 class Standardise(nn.Module):

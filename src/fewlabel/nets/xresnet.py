@@ -1,8 +1,10 @@
 """xResNet1d50, the encoder of the out-of-distribution ECG paper (arXiv 2304.06427)."""
 
+import math
+
 from torch import Tensor, nn
 
-from fewlabel.nets.layers import MaxAndMean, conv_norm, conv_unit
+from fewlabel.nets.layers import ConvBody, conv_norm, conv_unit
 
 NARROW, WIDE = 64, 256
 
@@ -23,13 +25,13 @@ class Bottleneck(nn.Module):
         return self.main(x).add_(self.skip(x)).relu_()
 
 
-class XResNet1d50(nn.Sequential):
-    """(batch, channels, 1, time) to (batch, 512)."""
+class XResNet1d50(ConvBody):
+    """512 features."""
 
-    width = 2 * WIDE
-
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, samples: int) -> None:
         stem = [conv_unit(channels, 32, 5, 2), conv_unit(32, 32, 5), conv_unit(32, NARROW, 5)]
         strides = [1, 1, 1, 2, 1, 1, 1, 2, 1, 1, 1, 1, 1, 2, 1, 1]  # stages of 3, 4, 6 and 3 blocks
         blocks = [Bottleneck(WIDE if index else NARROW, stride) for index, stride in enumerate(strides)]
-        super().__init__(*stem, nn.MaxPool2d((1, 3), (1, 2), (0, 1)), *blocks, MaxAndMean())
+        super().__init__(
+            *stem, nn.MaxPool2d((1, 3), (1, 2), (0, 1)), *blocks, length=math.ceil(samples / 32), depth=WIDE
+        )

@@ -1,12 +1,18 @@
 """What to minimise. To add a pretraining method, write its file and add a line to `PRETRAINING`."""
 
-from collections.abc import Callable
-
-from fewlabel.augment.views import Views
-from fewlabel.nets.encoder import Encoder
-from fewlabel.objectives.base import Objective
+from fewlabel.objectives.base import Pretraining
+from fewlabel.objectives.byol import BYOL
+from fewlabel.objectives.mae import MAE
+from fewlabel.objectives.moco import MoCo
 from fewlabel.objectives.simclr import SimCLR
+from fewlabel.objectives.swav import SwAV
+from fewlabel.objectives.tstcc import TSTCC
 
-PRETRAINING: dict[str, Callable[[Encoder, Views], Objective]] = {
+PRETRAINING: dict[str, type[Pretraining]] = {
     "simclr": SimCLR,
+    "moco": MoCo,
+    "byol": BYOL,
+    "swav": SwAV,
+    "tstcc": TSTCC,
+    "mae": MAE,
 }

@@ -3,17 +3,27 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
+from fewlabel.augment.views import Views
 from fewlabel.data.batches import Batch
+from fewlabel.nets.encoder import Encoder
 
 
 @dataclass(frozen=True)
 class Update:
-    """One optimiser step: `loss` is minimised over the parameters of `modules`."""
+    """One optimiser step: `loss` is minimised over the parameters of `modules`.
+
+    `paces`, if given, has each module's share of the learning rate.
+    """
 
     modules: Sequence[nn.Module]
     loss: Callable[[Batch], Tensor]
+    paces: Sequence[float] = ()
+
+    def paced(self) -> list[tuple[nn.Module, float]]:
+        return list(zip(self.modules, self.paces or [1.0] * len(self.modules), strict=True))
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,9 @@ class Objective(nn.Module):
     where checkpoints find it.
     """
 
+    def size_for(self, windows: int, batch_size: int) -> None:
+        """Runs before training, so that queues and the like can be fitted to the data."""
+
     def phases(self) -> Sequence[Phase]:
         return [Phase([Update([self], self)])]
 
@@ -40,3 +53,21 @@ class Objective(nn.Module):
 
     def after_step(self, progress: Tensor) -> None:
         """Runs on the device after each step, without gradients. `progress` goes from 0 to 1."""
+
+
+class Pretraining(Objective):
+    """An objective that teaches `encoder` from `views` alone. Its own settings are keyword arguments."""
+
+    def __init__(self, encoder: Encoder, views: Views) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.views = views
+
+    def compared(self, x: Tensor) -> Tensor:
+        """For crops `x`, the vectors (batch, dimensions) that the loss compares. Collapse shows first in these."""
+        return self.encoder(x)
+
+
+def in_float32(like: Tensor) -> torch.autocast:
+    """A block in which mixed precision is off, as sums of exponentials need."""
+    return torch.autocast("cuda" if like.is_cuda else "cpu", enabled=False)

@@ -1,12 +1,14 @@
 """Learning from labels."""
 
+from collections.abc import Sequence
+
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fewlabel.augment.views import Views
 from fewlabel.core.settings import TaskKind
 from fewlabel.data.batches import Batch
-from fewlabel.objectives.base import Objective
+from fewlabel.objectives.base import Objective, Phase, Update
 
 
 def label_loss(kind: TaskKind, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -20,14 +22,19 @@ def label_loss(kind: TaskKind, outputs: Tensor, targets: Tensor) -> Tensor:
 
 
 class Supervised(Objective):
-    """Trains `predictor`, from views to raw outputs, on the batch's targets."""
+    """Trains `encoder` and `head` on the batch's targets. The encoder learns at `pace` times the head's rate."""
 
-    def __init__(self, predictor: nn.Module, views: Views, kind: TaskKind) -> None:
+    def __init__(self, encoder: nn.Module, head: nn.Module, views: Views, kind: TaskKind, *, pace: float = 1.0) -> None:
         super().__init__()
-        self.predictor = predictor
+        self.encoder = encoder
+        self.head = head
         self.views = views
         self.kind = kind
+        self.pace = pace
+
+    def phases(self) -> Sequence[Phase]:
+        return [Phase([Update([self.encoder, self.head], self, paces=(self.pace, 1.0))])]
 
     def forward(self, batch: Batch) -> Tensor:
         assert batch.target is not None
-        return label_loss(self.kind, self.predictor(self.views(batch.x)), batch.target)
+        return label_loss(self.kind, self.head(self.encoder(self.views(batch.x))), batch.target)

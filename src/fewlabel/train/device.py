@@ -4,6 +4,7 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 
@@ -13,6 +14,8 @@ from fewlabel.data.windows import Windows
 # Parameters of glibc's mallopt(3), and their default values.
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 DEFAULT_TRIM_THRESHOLD, DEFAULT_MMAP_MAX = 128 * 1024, 65536
+
+_tuned = ContextVar("tuned", default=False)
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -65,14 +68,16 @@ def tuned(device: torch.device) -> Iterator[None]:
                 yield
         finally:
             torch.backends.cudnn.benchmark = before
-    elif platform.libc_ver()[0] == "glibc":
+    elif platform.libc_ver()[0] == "glibc" and not _tuned.get():
         # By default each large tensor is mapped and unmapped, so that every step faults all its pages in again.
         libc = ctypes.CDLL(None)
+        token = _tuned.set(True)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
         try:
             yield
         finally:
+            _tuned.reset(token)
             libc.mallopt(M_MMAP_MAX, DEFAULT_MMAP_MAX)
             libc.mallopt(M_TRIM_THRESHOLD, DEFAULT_TRIM_THRESHOLD)
             libc.malloc_trim(0)

@@ -1,10 +1,8 @@
 """The one loop that trains every objective."""
 
-import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,24 +15,12 @@ from fewlabel.data.batches import BatchSource
 from fewlabel.objectives.base import Objective
 from fewlabel.train.checkpoint import Checkpoint
 from fewlabel.train.device import seeded, synchronise, tuned
+from fewlabel.train.schedule import Schedule
 from fewlabel.train.step import EAGER_STEPS, Step
 
 CHECKPOINT_SECONDS = 30.0
 STEPS_PER_CHECK = 50  # looking at the loss makes the host wait for the device
-WARM_UP_SHARE = 0.1
 TIMED_STEPS = 15
-
-
-@dataclass(frozen=True, kw_only=True)
-class Schedule:
-    """AdamW whose learning rate rises linearly to `rate`, then falls to zero along a cosine, in each phase."""
-
-    steps: int
-    rate: float
-    weight_decay: float = 0.05
-
-    def rate_at(self, progress: float) -> float:
-        return self.rate * min(progress / WARM_UP_SHARE, 1) * (1 + math.cos(math.pi * progress)) / 2
 
 
 def train(
@@ -56,11 +42,9 @@ def train(
         raise UserError(f"{title} needs at least one step.")
     device = source.device
     with tuned(device), seeded(source.seed, device), torch.enable_grad():
+        objective.size_for(len(source.pool), source.size)
         phases = objective.to(device).train().phases()
-        steps = [
-            Step(objective, phase.updates, source.batch, weight_decay=schedule.weight_decay, capture=capture)
-            for phase in phases
-        ]
+        steps = [Step(objective, phase.updates, source.batch, optimiser=schedule, capture=capture) for phase in phases]
         shares = np.cumsum([0, *(phase.share for phase in phases)])
         bounds = np.round(shares / shares[-1] * schedule.steps).astype(int).tolist()
         optimisers = [optimiser for step in steps for optimiser in step.optimisers]

@@ -8,18 +8,19 @@ from torch import Tensor
 from fewlabel.data.batches import Batch
 from fewlabel.objectives.base import Objective, Update
 from fewlabel.train.device import has_bfloat16
+from fewlabel.train.schedule import Optimiser
 
 EAGER_STEPS = 3  # cuDNN chooses its kernels and the optimisers allocate their state before the capture
 
 
 class Step:
-    """Augmentation, forward, backward and AdamW for each of a phase's updates, on whatever `batch` holds.
+    """Augmentation, forward, backward and Adam for each of a phase's updates, on whatever `batch` holds.
 
     A graph freezes Python numbers, so all that follows the schedule lives in tensors.
     """
 
     def __init__(
-        self, objective: Objective, updates: Sequence[Update], batch: Batch, *, weight_decay: float, capture: bool
+        self, objective: Objective, updates: Sequence[Update], batch: Batch, *, optimiser: Optimiser, capture: bool
     ) -> None:
         self.objective = objective
         self.updates = updates
@@ -27,14 +28,16 @@ class Step:
         self.device = batch.x.device
         self.capture = capture and self.device.type == "cuda"
         self.bfloat16 = has_bfloat16(self.device)
-        self.rate, self.progress, self.loss = (torch.zeros((), device=self.device) for _ in range(3))
-        self.optimisers = [self._optimiser(update, weight_decay) for update in updates]
+        self.progress, self.loss = (torch.zeros((), device=self.device) for _ in range(2))
+        self.rates = {pace: torch.zeros((), device=self.device) for update in updates for _, pace in update.paced()}
+        self.optimisers = [self._optimiser(update, optimiser) for update in updates]
         self._graph: torch.cuda.CUDAGraph | None = None
         self._taken = 0
 
     def __call__(self, rate: float, progress: float) -> Tensor:
         """Take one step. The next one overwrites the returned loss, which is that of the last update."""
-        self.rate.fill_(rate)
+        for pace, tensor in self.rates.items():
+            tensor.fill_(pace * rate)
         self.progress.fill_(progress)
         if not self.capture:
             self._run()
@@ -50,13 +53,23 @@ class Step:
         self._taken += 1
         return self.loss
 
-    def _optimiser(self, update: Update, weight_decay: float) -> torch.optim.AdamW:
-        trained = [weight for module in update.modules for weight in module.parameters() if weight.requires_grad]
+    def _optimiser(self, update: Update, settings: Optimiser) -> torch.optim.Adam:
         groups = [
-            {"params": [weight for weight in trained if weight.ndim > 1], "weight_decay": weight_decay},
-            {"params": [weight for weight in trained if weight.ndim <= 1], "weight_decay": 0.0},
+            {
+                "params": [it for it in module.parameters() if it.requires_grad and (it.ndim > 1) == matrices],
+                "lr": self.rates[pace],
+                "weight_decay": settings.weight_decay * (matrices or settings.coupled),
+            }
+            for module, pace in update.paced()
+            for matrices in (True, False)
         ]
-        return torch.optim.AdamW(groups, lr=self.rate, fused=True, capturable=self.device.type == "cuda")
+        return torch.optim.Adam(
+            groups,
+            betas=settings.betas,
+            decoupled_weight_decay=not settings.coupled,
+            fused=True,
+            capturable=self.device.type == "cuda",
+        )
 
     def _run(self) -> None:
         for update, optimiser in zip(self.updates, self.optimisers, strict=True):

@@ -1,0 +1,30 @@
+"""The optimiser's settings, and its learning rate over time."""
+
+import math
+
+from fewlabel.core.settings import Positive, Share, Strict
+
+
+class Optimiser(Strict):
+    """Adam. In each phase its rate rises to `rate` over the share `warm_up`, and falls to zero if `cosine`.
+
+    Weight decay is AdamW's, on matrices only. If `coupled`, it is instead an L2 penalty on every parameter.
+    """
+
+    rate: Positive
+    weight_decay: Share = 0.05
+    coupled: bool = False
+    betas: tuple[Share, Share] = (0.9, 0.999)
+    warm_up: Share = 0.1
+    cosine: bool = True
+
+    def rate_at(self, progress: float) -> float:
+        rise = min(progress / self.warm_up, 1) if self.warm_up else 1
+        return self.rate * rise * ((1 + math.cos(math.pi * progress)) / 2 if self.cosine else 1)
+
+    def schedule(self, steps: int) -> "Schedule":
+        return Schedule(steps=steps, **self.model_dump(include=set(Optimiser.model_fields)))
+
+
+class Schedule(Optimiser):
+    steps: int
