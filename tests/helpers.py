@@ -1,16 +1,19 @@
 """Small generated inputs that many tests share."""
 
+import base64
+import re
 import subprocess
 import sys
-from dataclasses import replace
 
+import edfio
 import numpy as np
 import torch
 import wfdb
 
 import fewlabel as fl
-from fewlabel.augment.views import STRENGTHS, Views
+from fewlabel.augment.views import ViewPlan, Views
 from fewlabel.data.batches import BatchSource
+from fewlabel.data.recording import Recording
 from fewlabel.data.windows import Windows
 from fewlabel.nets.encoder import Encoder
 from fewlabel.nets.layers import Standardise
@@ -60,16 +63,33 @@ def tones(pitch, seed=0, channels=2, samples=128):
     return (clean + rng.normal(0, 0.3, clean.shape)).astype(np.float32)
 
 
-def encoder_and_views(channels=2, crop=32, name="compact"):
+def encoder_and_views(channels=2, crop=32, name="compact", plan=None):
     torch.manual_seed(0)
     encoder = Encoder(name, Standardise(channels, own_level=True), crop)
-    strengths = replace(STRENGTHS["ecg", "pretraining"], scale=0.1, rotate=0.1 if channels >= 3 else 0)  # all of them
-    return encoder, Views(strengths, crop, encoder.scale.deviation, [[0, 1, 2]])
+    plan = plan or ViewPlan(transforms={"stretch": 0.1, "scale": 0.1, "noise": 0.2})
+    return encoder, Views(plan, crop, encoder.scale.deviation, [[0, 1, 2]] if channels >= 3 else [])
 
 
-def source_of(x, size=8, device=CPU, targets=None, resident=False):
+def write_edf(path, values, *, rate=64, name="EEG C4-M1", annotations=()):
+    """`values` (time,) are in microvolts; `annotations` are (onset, duration, text)."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    signal = edfio.EdfSignal(np.asarray(values, float), rate, label=name, physical_dimension="uV")
+    edfio.Edf([signal], annotations=[edfio.EdfAnnotation(*it) for it in annotations] or None).write(path)
+
+
+def page_text(path):
+    """The page, with the text of its plots."""
+    page = path.read_text()
+    return re.sub(r'base64,([^"]+)', lambda match: base64.b64decode(match[1]).decode(), page)
+
+
+def quick_fit(cohort, out, **options):
+    return fl.fit(cohort, out=out, **{"settings": QUICK, "device": "cpu", "quiet": True} | options)
+
+
+def source_of(x, size=8, device=CPU, targets=None, resident=False, neighbours=False):
     """Batches of `x`, (items, channels, time)."""
-    windows = Windows([item.T for item in x], x.shape[-1])
+    windows = Windows([Recording.unbroken(item.T) for item in x], x.shape[-1])
     if resident:
         windows.keep_on(device)
-    return BatchSource(windows, np.arange(len(x)), size, device, 0, targets)
+    return BatchSource(windows, np.arange(len(x)), size, device, 0, targets, neighbours=neighbours)

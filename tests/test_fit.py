@@ -1,4 +1,3 @@
-import base64
 import json
 import re
 import shutil
@@ -8,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import QUICK, noise, tones, write_record
+from helpers import noise, page_text, quick_fit, tones, write_record
 from sklearn import metrics as oracle
 
 import fewlabel as fl
 from fewlabel.data.channels import LEADS
-from fewlabel.models.workbench import Workbench
+from fewlabel.models.budgeted import Budgeted
 from fewlabel.workflows import demo
 
 PATIENTS = np.arange(120) // 2
@@ -21,18 +20,8 @@ CLASSES = np.array(["low", "mid", "high"])
 KIND = np.arange(120) % 3
 
 
-def quick_fit(cohort, out, **options):
-    return fl.fit(cohort, out=out, **{"settings": QUICK, "device": "cpu", "quiet": True} | options)
-
-
 def model_files(run):
     return {path.name: path.read_bytes() for path in (run / "model").iterdir()}
-
-
-def page_text(path):
-    """The page, with the text of its plots."""
-    page = path.read_text()
-    return re.sub(r'base64,([^"]+)', lambda match: base64.b64decode(match[1]).decode(), page)
 
 
 def test_replacing_the_test_patients_changes_no_weight_or_threshold(ecgs, ecg_run, tmp_path):
@@ -71,16 +60,16 @@ def test_a_timed_run_writes_a_plan_in_steps_that_repeats_it(tmp_path):
 
 
 def test_an_interrupted_run_goes_on_to_the_same_model(ecgs, ecg_run, tmp_path, monkeypatch):
-    supervise = Workbench.supervise
+    supervise = Budgeted.supervise
 
-    def stop_before_fine_tuning(bench, start, steps, folds, title):
+    def stop_before_fine_tuning(bench, start, steps, folds, title, **options):
         if "fine-tuned" in title:
             raise KeyboardInterrupt
-        return supervise(bench, start, steps, folds, title)
+        return supervise(bench, start, steps, folds, title, **options)
 
     cohort = fl.load(ecgs, ecgs / "labels.csv")
     with monkeypatch.context() as patch:
-        patch.setattr(Workbench, "supervise", stop_before_fine_tuning)
+        patch.setattr(Budgeted, "supervise", stop_before_fine_tuning)
         with pytest.raises(KeyboardInterrupt):
             quick_fit(cohort, tmp_path)
     with pytest.raises(fl.UserError, match="unfinished"):

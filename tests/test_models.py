@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, QUICK, tones
+from helpers import QUICK, tones
 from safetensors.torch import load_file, save_file
 from sklearn.linear_model import LogisticRegression, Ridge
 from torch import nn
@@ -22,7 +22,6 @@ from fewlabel.models.decision import choose_thresholds, decide
 from fewlabel.models.develop import develop
 from fewlabel.models.model import Member, Model
 from fewlabel.models.planner import Planner
-from fewlabel.models.workbench import Workbench
 from fewlabel.workflows.job import Job
 
 LABEL = np.arange(60) % 2
@@ -33,7 +32,7 @@ def bench_for(label):
     job = Job.of(
         fl.from_arrays(X, label=label, patient=np.arange(60), split=["train"] * 60), None, (), QUICK, "cpu", {}
     )
-    return Workbench(job.development, Planner(job.settings, 1, time.monotonic(), lambda settings: None), CPU)
+    return job.bench(Planner(job.settings, 1, time.monotonic(), lambda settings: None), None)
 
 
 @pytest.fixture(scope="module")
@@ -67,11 +66,11 @@ def test_every_candidate_learns_saves_loads_and_exports(name, developed, tmp_pat
 
 
 def test_a_probe_leaves_the_encoder_as_it_was_and_fine_tuning_does_not(bench, developed):
-    pretrained = bench.pretrained.features.state_dict()
+    pretrained = bench.pretrained.state_dict()
     torch.testing.assert_close(developed.predictors["probe"].features.state_dict(), pretrained, atol=0, rtol=0)
     for name in ("random_probe", "finetune"):
         weights = developed.predictors[name].features.state_dict()
-        assert not torch.equal(weights["body.0.0.weight"], pretrained["body.0.0.weight"])
+        assert not torch.equal(weights["body.layers.0.0.weight"], pretrained["body.layers.0.0.weight"])
 
 
 @pytest.mark.parametrize("name", CANDIDATES)

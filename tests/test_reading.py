@@ -13,9 +13,14 @@ from fewlabel.readers.wfdb import WfdbRecord
 CONTRACT = Contract(kind="ecg", channels=("I", "II"), units=("mV", "mV"), rate=100, samples=300)
 
 
+def values_of(recording):
+    (stretch,) = recording.stretches
+    return stretch.values
+
+
 def decoded(data, contract=CONTRACT, **options):
     part, lost = fl.load(data, **options).decoded(contract)
-    return dict(zip(part.table["file"], part.signals, strict=True)), dict(
+    return dict(zip(part.table["file"], map(values_of, part.signals), strict=True)), dict(
         zip(lost["file"], lost["problem"], strict=True)
     )
 
@@ -76,7 +81,7 @@ def test_each_unusable_file_has_its_cause_and_the_rest_go_on(tmp_path):
     write_record(tmp_path / "short", noise(0, 100))
     write_record(tmp_path / "flat", np.zeros((300, 2)))
     write_record(tmp_path / "huge", noise(0) * 1000, gain=1)
-    write_record(tmp_path / "holes", np.where(np.arange(300)[:, None] < [100, 0], np.nan, noise(0)))
+    write_record(tmp_path / "holes", np.where(np.arange(300)[:, None] % 3 < [1, 0], np.nan, noise(0)))
     signals, problems = decoded(tmp_path)
     assert list(signals) == ["good"]
     assert {file: problem.partition(":")[0] for file, problem in problems.items()} == {
@@ -180,7 +185,7 @@ def test_arrays_need_no_names_unit_or_rate():
     [
         (["Acc_X", "light", "acc_z", "acc_y"], "", "motion"),
         (["x", "y", "z"], "m/s^2", "motion"),
-        (["x", "y", "z"], "", "signal"),
+        (["x", "y", "z"], "", "motion"),
         (["vx", "vy", "vz"], "mV", "ecg"),
         (["V1", "V2", "V3"], "", "signal"),
     ],
@@ -191,7 +196,7 @@ def test_the_kind_of_signal_is_told_from_names_and_units(names, unit, kind):
 
 def test_acceleration_is_converted_to_g():
     cohort = fl.from_arrays(np.full((1, 20), 9.80665), unit="m/s²")
-    np.testing.assert_allclose(cohort.decoded(contract_of(cohort))[0].signals[0], 1)
+    np.testing.assert_allclose(values_of(cohort.decoded(contract_of(cohort))[0].signals[0]), 1)
 
 
 def test_an_npz_is_never_unpickled(tmp_path):

@@ -10,29 +10,45 @@ if TYPE_CHECKING:
     from fewlabel.core.settings import Settings as Settings
     from fewlabel.data.cohort import Cohort as Cohort
     from fewlabel.models.model import Model as Model
+    from fewlabel.models.pretrained import Embedding as Embedding
+    from fewlabel.models.pretrained import Pretrained as Pretrained
     from fewlabel.workflows.demo import demo as demo
+    from fewlabel.workflows.embed import embed as embed
+    from fewlabel.workflows.embed import load_encoder as load_encoder
     from fewlabel.workflows.fit import fit as fit
     from fewlabel.workflows.inspect import inspect as inspect
     from fewlabel.workflows.load import from_arrays as from_arrays
     from fewlabel.workflows.load import load as load
+    from fewlabel.workflows.output import Output as Output
     from fewlabel.workflows.predict import load_model as load_model
     from fewlabel.workflows.predict import predict as predict
+    from fewlabel.workflows.pretrain import pretrain as pretrain
     from fewlabel.workflows.run import Run as Run
+    from fewlabel.workflows.sheet import sheet as sheet
+    from fewlabel.workflows.study import study as study
 
 # Each is imported on first use, so that `fewlabel --help` does not wait for torch.
 _HOMES = {
     "Cohort": "data.cohort",
+    "Embedding": "models.pretrained",
     "Model": "models.model",
+    "Output": "workflows.output",
+    "Pretrained": "models.pretrained",
     "Run": "workflows.run",
     "Settings": "core.settings",
     "UserError": "core.errors",
     "demo": "workflows.demo",
+    "embed": "workflows.embed",
     "fit": "workflows.fit",
     "from_arrays": "workflows.load",
     "inspect": "workflows.inspect",
     "load": "workflows.load",
+    "load_encoder": "workflows.embed",
     "load_model": "workflows.predict",
     "predict": "workflows.predict",
+    "pretrain": "workflows.pretrain",
+    "sheet": "workflows.sheet",
+    "study": "workflows.study",
 }
 __all__ = list(_HOMES)
 

@@ -52,6 +52,8 @@ def fit_or_inspect(
     unlabelled: o.Unlabelled = None,
     minutes: o.Minutes = None,
     encoder: o.Encoder = None,
+    method: o.Method = None,
+    recipe: o.Recipe = None,
     label_fraction: o.LabelFraction = None,
     task: o.Task = None,
     settings: o.SettingsFile = None,
@@ -65,6 +67,9 @@ def fit_or_inspect(
     subgroup: o.Subgroup = None,
     patient_from: o.PatientFrom = None,
     one_file_per_patient: o.OneFilePerPatient = None,
+    other_people: o.OtherPeople = None,
+    stage_codes: o.StageCodes = None,
+    trim_wake: o.TrimWake = None,
     channels: o.Channels = None,
     channel_map: o.ChannelMap = None,
     rate: o.Rate = None,
@@ -92,7 +97,9 @@ def predict(
     run: Annotated[Path, Argument(metavar="RUN", help="The folder that fit wrote, or its model folder.")],
     data: o.Data,
     out: Annotated[Path, Option(help="The CSV to write.")],
-    rows: Annotated[Path | None, Option(help="A sheet: predict only what it lists, in its order.")] = None,
+    rows: o.Rows = None,
+    timeline: o.Timeline = None,
+    page: Annotated[Path | None, Option(help="A private HTML page to draw the timelines on.")] = None,
     device: o.Device = "auto",
     quiet: o.Quiet = False,
     file_column: o.FileColumn = None,
@@ -105,6 +112,122 @@ def predict(
     """Apply a run's model to raw files."""
     table = fewlabel.predict(**o.keywords(locals()))
     _print(f"Wrote {len(table):,} rows to {out}", quiet)
+
+
+@app.command()
+def pretrain(
+    data: Annotated[list[Path], Argument(metavar="DATA...", help="One or several folders of recordings, or files.")],
+    out: Annotated[Path, Option(help="The folder for the encoder and its report.")],
+    labels: Annotated[Path | None, Option(help="The first folder's sheet. Its test patients are set aside.")] = None,
+    method: o.Method = None,
+    recipe: o.Recipe = None,
+    encoder: o.Encoder = None,
+    epochs: Annotated[float | None, Option(help="Passes over all windows, instead of a time budget.")] = None,
+    minutes: o.Minutes = None,
+    batch_size: Annotated[int | None, Option(help="Windows in a step. The recipe's if left out.")] = None,
+    settings: o.SettingsFile = None,
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+    file_column: o.FileColumn = None,
+    label_column: o.LabelColumn = None,
+    patient_column: o.PatientColumn = None,
+    patient_from: o.PatientFrom = None,
+    one_file_per_patient: o.OneFilePerPatient = None,
+    stage_codes: o.StageCodes = None,
+    trim_wake: o.TrimWake = None,
+    channels: o.Channels = None,
+    window: o.Window = None,
+    channel_map: o.ChannelMap = None,
+    rate: o.Rate = None,
+    unit: o.Unit = None,
+    include: o.Include = None,
+    exclude: o.Exclude = None,
+) -> None:
+    """Teach an encoder from recordings alone, for embed or for fit --encoder."""
+    _print(f"\nReport: {fewlabel.pretrain(**o.keywords(locals())).report}", quiet)
+
+
+@app.command()
+def embed(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A folder that pretrain or fit wrote.")],
+    data: o.Data,
+    out: Annotated[Path, Option(help="The .npz or .parquet file to write.")],
+    labels: Annotated[Path | None, Option(help="A sheet, whose spans, labels and patients go along.")] = None,
+    rows: o.Rows = None,
+    timeline: o.Timeline = None,
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+    file_column: o.FileColumn = None,
+    label_column: o.LabelColumn = None,
+    patient_column: o.PatientColumn = None,
+    channel_map: o.ChannelMap = None,
+    rate: o.Rate = None,
+    unit: o.Unit = None,
+    include: o.Include = None,
+    exclude: o.Exclude = None,
+) -> None:
+    """Write an encoder's features for raw files."""
+    items, width = fewlabel.embed(**o.keywords(locals())).vectors.shape
+    _print(f"Wrote {items:,} rows of {width:,} features to {out}", quiet)
+
+
+def _list_studies(wanted: bool) -> None:
+    if wanted:
+        from fewlabel.core.books import studies
+
+        print("\n".join(f"{name:<15}{title}" for name, title in studies().items()))
+        raise typer.Exit
+
+
+@app.command()
+def study(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A shipped study's name, or a TOML file.")],
+    out: Annotated[Path, Option(help="The folder for the results and their report.")],
+    data: Annotated[list[str] | None, Option(help="A data set, as PATH or NAME=PATH. May be repeated.")] = None,
+    labels: Annotated[list[str] | None, Option(help="Each set's sheet, in the same order or as NAME=SHEET.")] = None,
+    quick: Annotated[bool, Option("--quick", help="The study's small form, to try it out.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the cost, and train nothing.")] = False,
+    _: Annotated[
+        bool, Option("--list", callback=_list_studies, is_eager=True, help="Name the shipped studies.")
+    ] = False,
+    seed: Annotated[int | None, Option(help="Seeds the split. The study names the seeds of its runs.")] = None,
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+    file_column: o.FileColumn = None,
+    label_column: o.LabelColumn = None,
+    patient_column: o.PatientColumn = None,
+    domain_column: o.DomainColumn = None,
+    other_people: o.OtherPeople = None,
+    patient_from: o.PatientFrom = None,
+    one_file_per_patient: o.OneFilePerPatient = None,
+    stage_codes: o.StageCodes = None,
+    trim_wake: o.TrimWake = None,
+    channels: o.Channels = None,
+    window: o.Window = None,
+    channel_map: o.ChannelMap = None,
+    rate: o.Rate = None,
+    unit: o.Unit = None,
+    include: o.Include = None,
+    exclude: o.Exclude = None,
+) -> None:
+    """Run a grid of experiments: a paper's, or your own."""
+    output = fewlabel.study(**o.keywords(locals()))
+    _print(f"\nReport: {output.report}", quiet or dry_run)
+
+
+@app.command()
+def sheet(
+    layout: Annotated[
+        str, Argument(metavar="LAYOUT", help="ptbxl, chapman, ribeiro, mitdb, sleep-edf, shhs or uci-har.")
+    ],
+    data: Annotated[Path, Argument(metavar="DIR", help="The set's folder, as downloaded.")],
+    out: Annotated[Path, Option(help="The CSV to write.")],
+    task: Annotated[str | None, Option(help="Which of the set's labels: for ptbxl, superclass or rhythm.")] = None,
+    quiet: o.Quiet = False,
+) -> None:
+    """Write the label sheet of a public data set."""
+    fewlabel.sheet(**o.keywords(locals()))
 
 
 def _summarise(run: "Run", quiet: bool) -> None:

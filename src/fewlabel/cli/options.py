@@ -21,7 +21,14 @@ Data = Annotated[Path, Argument(metavar="DATA", help="A folder of recordings, se
 Labels = Annotated[Path | None, Option(help="The label sheet: CSV, TSV or Excel.")]
 Unlabelled = Annotated[list[Path] | None, Option(help="A folder of other people's recordings. May be repeated.")]
 Minutes = Annotated[float | None, Option(help="The time budget. Chosen from the data's size if left out.")]
-Encoder = Annotated[str | None, Option(help="compact or xresnet1d50. Chosen from the device and budget if left out.")]
+Encoder = Annotated[
+    str | None,
+    Option(help="compact, xresnet1d50, tstcc or transformer; for fit, also a folder that pretrain or fit wrote."),
+]
+Method = Annotated[str | None, Option(help="How to pretrain: simclr, moco, byol, swav, tstcc or mae.")]
+Recipe = Annotated[str | None, Option(help="A paper's settings instead of ours: ts-tcc, simclr-vs-mae or ecg-ood.")]
+Rows = Annotated[Path | None, Option(help="A sheet: only the files or spans that it lists, in its order.")]
+Timeline = Annotated[bool | None, Option(help="A row for each window of a recording. Left out, long ones get that.")]
 LabelFraction = Annotated[float | None, Option(help="Keep this share of the development labels, by class.")]
 Task = Annotated[str | None, Option(help="class, multilabel or number. Read from the labels if left out.")]
 SettingsFile = Annotated[Path | None, Option(help="A TOML file, such as an earlier run's settings.toml.")]
@@ -36,6 +43,9 @@ DomainColumn = Annotated[str | None, _sheet("The header of the hospital, device 
 Subgroup = Annotated[list[str] | None, _sheet("Another column to give results by. May be repeated.")]
 PatientFrom = Annotated[str | None, _sheet("'folder', or a regular expression that finds the patient in a path.")]
 OneFilePerPatient = Annotated[bool | None, _sheet("State that no patient has two files.", "--one-file-per-patient")]
+OtherPeople = Annotated[bool | None, _sheet("State that equal ids in other data are other people.", "--other-people")]
+StageCodes = Annotated[str | None, _sheet("What a hypnogram's numbers mean: aasm, rk, or pairs such as 0=W,1=REM.")]
+TrimWake = Annotated[float | None, _sheet("Keep only so many minutes of wake before and after each night's sleep.")]
 
 Channels = Annotated[list[str] | None, _signals("The channels to use, such as I,II,V1.")]
 ChannelMap = Annotated[list[str] | None, _signals("Let a file's channel stand in: II=MLII reads MLII as II.")]

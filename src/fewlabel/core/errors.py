@@ -1,6 +1,6 @@
 """The errors that are the user's to fix."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class UserError(ValueError):
@@ -25,3 +25,9 @@ def some(values: Iterable[object], limit: int = 5) -> str:
     texts = [str(value) for value in values]
     rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest
+
+
+def require_among(what: str, name: str, known: Collection[str]) -> str:
+    if name not in known:
+        raise UserError(f"There is no {what} named {name!r}. Choose one of: {', '.join(known)}.")
+    return name

@@ -1,10 +1,12 @@
 """Text in, and writes that either finish or leave the old file as it was."""
 
 import json
+import tomllib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from bs4.dammit import UnicodeDammit
 
@@ -16,6 +18,13 @@ def read_text(path: Path) -> str:
     if not path.is_file():
         raise UserError(f"{path} does not exist, or is not a file. Check the path.")
     return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from None
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Digests, and the independent seeds made from them."""
 
 import hashlib
+from collections.abc import Iterable
 
 
 def digest(*parts: object) -> str:
@@ -11,3 +12,8 @@ def digest(*parts: object) -> str:
 def seed_for(seed: int, purpose: object) -> int:
     """A seed of its own for each purpose, so that no draw depends on what ran before it."""
     return int(digest(seed, purpose)[:15], 16)
+
+
+def lots(seed: int, purpose: str, names: Iterable[object]) -> list[int]:
+    """A random number for each name, which does not depend on the other names."""
+    return [int(digest(seed, purpose, name)[:15], 16) for name in names]

@@ -1,6 +1,5 @@
 """Every choice that shapes a run, and its TOML form."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,10 +7,11 @@ import tomli_w
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
 from fewlabel.core.errors import UserError
-from fewlabel.core.files import read_text
+from fewlabel.core.files import read_toml
 
 TaskKind = Literal["class", "multilabel", "number"]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
@@ -27,7 +27,7 @@ class Strict(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".lstrip(": ") for fault in error.errors()]
-            raise UserError(f"{origin}: {'; '.join(faults)}.") from None
+            raise UserError(f"{origin}: {'; '.join(faults).replace('Value error, ', '').rstrip('.')}.") from None
 
     def replaced(self, **changes: Any) -> Self:
         """A copy with those of `changes` that are not None."""
@@ -62,7 +62,7 @@ class Reading(Statements):
 
 
 class Settings(Strict):
-    """What `fit` does. It works out each value left as None, and writes it down before acting on it."""
+    """What `fit` or `pretrain` does. Each value left as None is worked out, and written down before it is acted on."""
 
     format: Literal[1] = 1
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -73,12 +73,17 @@ class Settings(Strict):
     channels: Names | None = None
     rate: Positive | None = None
     window: Positive | None = None
+    trim_wake: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
 
     rocket_features: Annotated[int, Field(ge=84, le=100_000)] | None = None
     rocket_stride: PositiveInt | None = None
     encoder: str | None = None
-    method: str = "simclr"
-    learning_rate: Positive = 1e-2
+    other_people: bool | None = None
+    recipe: str | None = None
+    method: str | None = None
+    views: str | dict[str, Any] | None = None
+    learning_rate: Positive | None = None
+    epochs: Positive | None = None
     pretrain_batch_size: Annotated[int, Field(ge=2)] | None = None
     pretrain_steps: PositiveInt | None = None
     batch_size: Annotated[int, Field(ge=2)] | None = None
@@ -90,10 +95,7 @@ class Settings(Strict):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            return cls.checked(tomllib.loads(read_text(path)), path)
-        except tomllib.TOMLDecodeError as error:
-            raise UserError(f"{path} is not valid TOML: {error}.") from None
+        return cls.checked(read_toml(path), path)
 
     def to_toml(self) -> str:
         """The plan in steps rather than minutes, and with no paths."""

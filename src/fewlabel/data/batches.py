@@ -14,10 +14,14 @@ STEPS_PER_SHUFFLE = 256  # the order goes to the device in blocks, since each co
 
 @dataclass(frozen=True)
 class Batch:
-    """`x` has shape (batch, channels, time), in the contract's units; `target` is (batch, outputs)."""
+    """`x` has shape (batch, channels, time), in the contract's units; `target` is (batch, outputs).
+
+    `neighbour` has, for each of `x`, a window next to it in time, or itself if there is none.
+    """
 
     x: Tensor
     target: Tensor | None = None
+    neighbour: Tensor | None = None
 
 
 class BatchSource:
@@ -28,7 +32,15 @@ class BatchSource:
     """
 
     def __init__(
-        self, windows: Windows, items: Rows, size: int, device: torch.device, seed: int, targets: Tensor | None = None
+        self,
+        windows: Windows,
+        items: Rows,
+        size: int,
+        device: torch.device,
+        seed: int,
+        targets: Tensor | None = None,
+        *,
+        neighbours: bool = False,
     ) -> None:
         self.windows = windows
         pool = windows.of(items)
@@ -37,9 +49,11 @@ class BatchSource:
         self.seed = seed
         self.device = device
         self.targets = None if targets is None else targets[windows.item].to(device)
+        x = torch.zeros(self.size, windows.samples, windows.channels, device=device).mT
         self.batch = Batch(
-            torch.zeros(self.size, windows.samples, windows.channels, device=device).mT,
+            x,
             None if targets is None else torch.zeros(self.size, targets.shape[1], device=device),
+            x.clone() if neighbours else None,
         )
         self._steps_per_epoch = len(self.pool) // self.size
         self._epochs_per_block = math.ceil(STEPS_PER_SHUFFLE / self._steps_per_epoch)
@@ -49,14 +63,17 @@ class BatchSource:
         block, position = divmod(step, self._epochs_per_block * self._steps_per_epoch)
         if block != self._block:
             self._shuffle(block)
-        index = self._order[position]
+        index, beside = self._order[:, position]
         self.batch.x.copy_(self.windows.take(index))
+        if self.batch.neighbour is not None:
+            self.batch.neighbour.copy_(self.windows.take(beside))
         if self.targets is not None:
             torch.index_select(self.targets, 0, index.to(self.device), out=self.batch.target)
 
     def _shuffle(self, block: int) -> None:
         rng = np.random.default_rng([self.seed, block])
         epochs = rng.permuted(np.tile(self.pool, (self._epochs_per_block, 1)), axis=1)
-        order = torch.from_numpy(epochs[:, : self._steps_per_epoch * self.size].reshape(-1, self.size))
+        steps = epochs[:, : self._steps_per_epoch * self.size].reshape(-1, self.size)
+        order = torch.from_numpy(np.stack([steps, self.windows.beside(steps, rng.choice([-1, 1], steps.shape))]))
         self._order = order if self.windows.resident is None else order.to(self.device)
         self._block = block

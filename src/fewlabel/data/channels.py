@@ -5,12 +5,19 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Literal
+
+Kind = Literal["ecg", "eeg", "motion", "signal"]
 
 LEADS = ("I", "II", "III", "aVR", "aVL", "aVF", "V1", "V2", "V3", "V4", "V5", "V6")
 ALIASES = {lead.casefold(): lead for lead in LEADS} | {"di": "I", "dii": "II", "diii": "III"}
 LEAD_PREFIX = re.compile(r"^(ecg|ekg)?(lead)?")
 OTHER_ECG_NAME = re.compile(r"(ecg|ekg).*|mli{1,3}|mcl\d|v[7-9xyz]?|v\dr")
-MOTION_NAME = re.compile("acc|gyr|mag")
+MOTION_NAME = re.compile("acc|gyr|mag|^[agm]x$")
+SITE = r"(fp|af|f|fc|ft|c|t|tp|cp|p|po|o)(z|\d\d?)\.*"  # of the 10-20 system
+EEG_NAME = re.compile(rf".*eeg.*|{SITE}([-:/]?({SITE}|[am][12]|ref|le|avg?|ar))?")
+EYE_OR_CHIN_NAME = re.compile(r".*(eog|chin|submental).*|emg\d?|([lr]oc|e[12])([-:/]?[am][12])?")
+MARKER_NAME = re.compile(r"(event|stim|status|trigger|marker|hypnogram|(sleep)?stage)s?(marker|channel)?\d*")
 
 GRAVITY = 9.80665
 # Each spelling's standard unit, and how many of that it is.
@@ -44,8 +51,36 @@ def channel_key(name: str) -> str:
     return ALIASES.get(LEAD_PREFIX.sub("", _plain(name)), _plain(name))
 
 
-def is_ecg(names: Sequence[str], units: Sequence[str]) -> bool:
-    """Whether all these channels, in these standard units, are ECG leads."""
+def kind_of(names: Sequence[str], units: Sequence[str]) -> Kind:
+    """What these channels, in these standard units, record."""
+    if _is_ecg(names, units):
+        return "ecg"
+    if eeg_among(names) and set(units) <= {"mV", ""}:
+        return "eeg"
+    return "motion" if motion_sensors(names, units) else "signal"
+
+
+def eeg_among(names: Sequence[str]) -> list[str]:
+    """The EEG channels. Bare names such as c1, f2 or t3 suit any sensor, so alone they count only if many differ."""
+    found = [name for name in names if EEG_NAME.fullmatch(_plain(name))]
+    plain = [_plain(name) for name in found]
+    sure = any(not re.fullmatch(r"[a-z]\d+", it) for it in plain) or len({it[0] for it in plain}) > 2
+    return (
+        found
+        if sure or (plain and set(plain) <= {"c3", "c4", "f3", "f4", "o1", "o2"} and len(found) == len(names))
+        else []
+    )
+
+
+def is_eye_or_chin(name: str) -> bool:
+    return bool(EYE_OR_CHIN_NAME.fullmatch(_plain(name)))
+
+
+def is_marker(name: str) -> bool:
+    return bool(MARKER_NAME.fullmatch(_plain(name)))
+
+
+def _is_ecg(names: Sequence[str], units: Sequence[str]) -> bool:
     keys = [channel_key(name) for name in names]
     if not all(key in LEADS or OTHER_ECG_NAME.fullmatch(key) for key in keys) or not set(units) <= {"mV", ""}:
         return False
@@ -58,8 +93,9 @@ def motion_sensors(names: Sequence[str], units: Sequence[str]) -> list[list[int]
     keys = [channel_key(name) for name in names]
     sensors = []
     for key, unit in zip(keys, units, strict=True):
-        if key.endswith("x") and (MOTION_NAME.search(key) or unit in ("g", "rad/s")):
-            axes = [key[:-1] + axis for axis in "xyz"]
+        # Columns named just x, y and z are how wearables export their accelerometer.
+        for at in re.finditer("x", key) if MOTION_NAME.search(key) or unit in ("g", "rad/s") or len(key) == 1 else ():
+            axes = [key[: at.start()] + axis + key[at.end() :] for axis in "xyz"]
             if set(axes) <= set(keys):
                 sensors.append([keys.index(axis) for axis in axes])
     return sensors

@@ -2,20 +2,30 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from fractions import Fraction
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from statistics import mode, multimode
+from typing import Annotated
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from fewlabel.core.errors import UnusableFile, UserError, some
 from fewlabel.core.settings import Positive, Settings, Strict
-from fewlabel.data.channels import LEADS, channel_key, is_ecg, lead_order, motion_sensors, standard_unit
+from fewlabel.data.channels import (
+    LEADS,
+    Kind,
+    channel_key,
+    eeg_among,
+    is_eye_or_chin,
+    is_marker,
+    kind_of,
+    lead_order,
+    standard_unit,
+)
 from fewlabel.readers.source import Channel, Header
 
-ECG_RATE, ECG_SECONDS = 100.0, 10.0
+MOST_RATE = {"ecg": 100.0, "eeg": 128.0}
+MOST_SECONDS = {"ecg": 10.0, "eeg": 30.0}
 USUAL_MOST_SAMPLES = 4096
 LEAST_SAMPLES, MOST_SAMPLES, MOST_CHANNELS = 9, 1_000_000, 1024
 SHARED_BY = 0.8  # a channel is used if this share of the recordings has it
@@ -27,7 +37,7 @@ class Contract(Strict):
     A unit is empty, or the rate None, where the training data stated none.
     """
 
-    kind: Literal["ecg", "motion", "signal"]
+    kind: Kind
     channels: Annotated[tuple[str, ...], Field(min_length=1, max_length=MOST_CHANNELS)]
     units: tuple[str, ...]
     rate: Positive | None
@@ -37,7 +47,7 @@ class Contract(Strict):
         units = ", ".join(dict.fromkeys(unit or "no stated unit" for unit in self.units))
         window = f"{self.samples / self.rate:g} s at {self.rate:g} Hz" if self.rate else f"{self.samples} samples"
         channels = f"{len(self.channels)} channel{'s' * (len(self.channels) > 1)} ({some(self.channels, 12)})"
-        kind = "ECG" if self.kind == "ecg" else self.kind.capitalize()
+        kind = self.kind.upper() if self.kind in ("ecg", "eeg") else self.kind.capitalize()
         return f"{kind}, {channels} in {units}; windows of {window}"
 
     def locate(self, header: Header) -> list[int]:
@@ -47,27 +57,18 @@ class Contract(Strict):
             _require_unit(name, unit, header.channels[position].unit)
         if self.rate and not header.rate and header.samples != self.samples:
             raise UnusableFile(f"no sampling rate: the model takes {self.rate:g} Hz. State the file's with --rate")
-        if (samples := _samples_at(self.rate, header)) < self.samples / 2:
+        if (samples := _samples_at(self.rate, header, header.samples)) < self.samples / 2:
             raise UnusableFile(f"too short: {samples} samples, under half of the window of {self.samples}")
         return index
 
-    def conform(self, values: Sequence[NDArray[Any]], channels: Sequence[Channel]) -> NDArray[np.float32]:
-        """Bring each channel's (records, time) values to the contract's unit and rate: (records, time, channels)."""
-        conformed: dict[int, NDArray[np.float64]] = {}
-        for rate in {channel.rate for channel in channels}:
-            group = [index for index, channel in enumerate(channels) if channel.rate == rate]
-            block = np.array([values[index] for index in group], dtype=np.float64)
-            block *= np.array([standard_unit(channels[index].unit)[1] for index in group])[:, None, None]
-            _bridge_gaps(block)
-            conformed |= dict(zip(group, _resample(block, rate, self.rate), strict=True))
-        length = min(channel.shape[-1] for channel in conformed.values())
-        return np.stack([conformed[index][:, :length] for index in range(len(channels))], axis=-1, dtype=np.float32)
 
+def infer_contract(headers: Sequence[Header], settings: Settings, spans: Sequence[float] = ()) -> Contract:
+    """The contract that suits most of these recordings, or the labelled `spans` of them (in seconds).
 
-def infer_contract(headers: Sequence[Header], settings: Settings) -> Contract:
-    """The contract that suits most of these recordings, with whatever `settings` fixes."""
+    Whatever `settings` fixes is kept.
+    """
     layouts = Counter(header.channels for header in headers)
-    names = list(settings.channels or _shared_channels(layouts))
+    names = list(settings.channels or _useful(_shared_channels(layouts)))
     found: list[Counter[Channel]] = [Counter() for _ in names]
     for layout, count in layouts.items():
         try:
@@ -78,28 +79,35 @@ def infer_contract(headers: Sequence[Header], settings: Settings) -> Contract:
     if not found[0]:
         raise UserError(f"No recording has all the channels asked for ({problem}). Change --channels.")
 
-    units = [
-        Counter(standard_unit(channel.unit)[0] for channel in seen.elements()).most_common(1)[0][0] for seen in found
-    ]
+    units = [mode(standard_unit(channel.unit)[0] for channel in seen.elements()) for seen in found]
     names = [channel_key(name) if channel_key(name) in LEADS else name for name in names]
-    ecg = is_ecg(names, units)
-
-    rate = settings.rate
-    rates = Counter(channel.rate for seen in found for channel in seen.elements() if channel.rate)
-    if rate is None and rates:
-        rate = max(rates, key=lambda value: (rates[value], value))
-        rate = min(rate, ECG_RATE) if ecg else rate
-    if settings.window and not rate:
-        raise UserError("--window is in seconds, but the data state no sampling rate. Give it with --rate.")
+    kind = kind_of(names, units)
+    # The fastest channel's usual rate: slower ones lose nothing by it.
+    stated = ([channel.rate for channel in seen.elements() if channel.rate] for seen in found)
+    fastest = max((rate for rates in stated for rate in multimode(rates)), default=None)
+    rate = settings.rate or (fastest and min(fastest, MOST_RATE.get(kind, fastest)))
+    if (settings.window or len(spans)) and not rate:
+        seconds = "--window is" if settings.window else "Spans are"
+        raise UserError(f"{seconds} in seconds, but the data state no sampling rate. Give it with --rate.")
     if settings.window and rate:
         samples = round(settings.window * rate)
     else:
-        # Nine recordings in ten fill a window.
-        samples = int(np.quantile([_samples_at(rate, header) for header in headers], 0.1, method="higher"))
-        samples = min(samples, round(ECG_SECONDS * rate) if ecg and rate else USUAL_MOST_SAMPLES)
-    kind = "ecg" if ecg else "motion" if motion_sensors(names, units) else "signal"
+        lengths = [round(span * (rate or 0)) for span in spans] or [
+            _samples_at(rate, header, length) for header in headers for length in header.lengths or [header.samples]
+        ]
+        most = round(MOST_SECONDS[kind] * rate) if rate and kind in MOST_SECONDS else USUAL_MOST_SAMPLES
+        samples = min(int(np.quantile(lengths, 0.1, method="higher")), most)  # nine items in ten fill a window
     values = {"kind": kind, "channels": names, "units": units, "rate": rate, "samples": samples}
     return Contract.checked(values, "The data, with --rate, --window and --channels, give an impossible window")
+
+
+def _useful(channels: dict[str, Channel]) -> list[str]:
+    """All but markers, which may spell out the label. Beside EEG, only eye and chin electrodes that keep up."""
+    signals = {name: it.rate or 0 for name, it in channels.items() if not is_marker(name)}
+    if eeg := eeg_among(list(signals)):
+        least = max(map(signals.__getitem__, eeg)) / 4
+        return [name for name, rate in signals.items() if (name in eeg or is_eye_or_chin(name)) and rate >= least]
+    return list(signals or channels)
 
 
 def _names(channels: Sequence[Channel]) -> list[str]:
@@ -107,13 +115,13 @@ def _names(channels: Sequence[Channel]) -> list[str]:
     return [channel.name or f"#{number}" for number, channel in enumerate(channels, start=1)]
 
 
-def _shared_channels(layouts: Counter[tuple[Channel, ...]]) -> list[str]:
+def _shared_channels(layouts: Counter[tuple[Channel, ...]]) -> dict[str, Channel]:
     counts: Counter[str] = Counter()
-    spelling: dict[str, str] = {}
+    spelling: dict[str, tuple[str, Channel]] = {}
     for layout, count in layouts.most_common():
-        for key, name in {channel_key(name): name for name in _names(layout)}.items():
+        for key, named in {channel_key(it[0]): it for it in zip(_names(layout), layout, strict=True)}.items():
             counts[key] += count
-            spelling.setdefault(key, name)
+            spelling.setdefault(key, named)
     shared = [spelling[key] for key, count in counts.items() if count >= SHARED_BY * layouts.total()]
     if not shared:
         kinds = [f"{count} with {some(_names(layout))}" for layout, count in layouts.most_common(3)]
@@ -121,7 +129,7 @@ def _shared_channels(layouts: Counter[tuple[Channel, ...]]) -> list[str]:
             f"The recordings share no channel: {'; '.join(kinds)}. "
             "Choose channels with --channels, rename them with --channel-map, or narrow the files with --include."
         )
-    return sorted(shared, key=lead_order)
+    return dict(sorted(shared, key=lambda named: lead_order(named[0])))
 
 
 @lru_cache(maxsize=256)
@@ -148,25 +156,5 @@ def _require_unit(name: str, wanted: str, stated: str) -> None:
     raise UnusableFile(f"wrong unit: {name} is in {stated}, which does not convert to {wanted}")
 
 
-def _samples_at(rate: float | None, header: Header) -> int:
-    return round(header.samples * rate / header.rate) if rate and header.rate else header.samples
-
-
-def _bridge_gaps(block: NDArray[np.float64]) -> None:
-    """Replace missing samples by straight lines, in place, so that no filter spreads them."""
-    known = np.isfinite(block)
-    time = np.arange(block.shape[-1])
-    for index in zip(*np.nonzero(~known.all(-1)), strict=True):
-        good = known[index]
-        block[index] = np.interp(time, time[good], block[index][good]) if good.any() else 0
-
-
-def _resample(block: NDArray[np.float64], rate: float | None, wanted: float | None) -> NDArray[np.float64]:
-    if not rate or not wanted or rate == wanted:
-        return block
-    from scipy.signal import resample_poly
-
-    ratio = Fraction(wanted / rate).limit_denominator(10_000)
-    # Without its offset, since the filter's slight ripple would turn a large one into a tone.
-    level = block.mean(-1, keepdims=True)
-    return resample_poly(block - level, ratio.numerator, ratio.denominator, axis=-1, padtype="line") + level
+def _samples_at(rate: float | None, header: Header, samples: int) -> int:
+    return round(samples * rate / header.rate) if rate and header.rate else samples

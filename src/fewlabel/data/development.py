@@ -1,6 +1,5 @@
 """All that learning may see: the development part, as windows, targets and folds."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
@@ -12,22 +11,23 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fewlabel.core.errors import UserError
-from fewlabel.core.seeds import digest
+from fewlabel.core.seeds import lots
 from fewlabel.core.settings import Settings
-from fewlabel.data.cohort import Part
 from fewlabel.data.contract import Contract
+from fewlabel.data.part import Part
+from fewlabel.data.spans import covers
 from fewlabel.data.split import FIFTHS, deal
 from fewlabel.data.task import Task, infer_task, strata
 from fewlabel.data.windows import Rows, Windows
 
 FEWEST_LABELS = 4
-SAMPLED_VALUES = 12_000_000
 
 
 @dataclass(frozen=True)
 class Development:
     """`truth` (labelled, outputs), `person` and `fold` have a row for each of the items `labelled`."""
 
+    part: Part
     contract: Contract
     task: Task
     windows: Windows
@@ -51,6 +51,7 @@ class Development:
             task = infer_task(table["label"].tolist(), task.kind)
         by_patient = table["person"].nunique() > 1
         return cls(
+            part,
             contract,
             task,
             Windows(part.signals, contract.samples),
@@ -62,10 +63,6 @@ class Development:
         )
 
     @property
-    def items(self) -> Rows:
-        return np.arange(len(self.windows.recordings))
-
-    @property
     def folds(self) -> int:
         return int(self.fold.max()) + 1
 
@@ -75,15 +72,27 @@ class Development:
         return torch.from_numpy((self.truth - self.task.centre) / self.task.scale).float()
 
     @cached_property
-    def sample(self) -> Tensor:
-        """Evenly spaced windows, (count, channels, time), enough for statistics."""
-        count = min(len(self.windows), math.ceil(SAMPLED_VALUES / (self.windows.samples * self.windows.channels)))
-        return self.windows.take(torch.arange(count) * len(self.windows) // count).cpu()
+    def pool(self) -> Windows:
+        """What pretraining and scaling see."""
+        pool = self.part.pool()
+        return self.windows if pool is self.part else Windows(pool.signals, self.contract.samples)
+
+    @cached_property
+    def examples(self) -> tuple[Windows, Rows, Rows]:
+        """What a linear head learns from: some items of those windows, and each one's place among `labelled`.
+
+        A span's label holds for every window of it, and a timeline asks about each. A whole recording's may rest on
+        a single one.
+        """
+        if covers(self.part.table) == "recording":
+            return self.windows, self.labelled, np.arange(len(self.labelled))
+        rows = self.windows.of(self.labelled)
+        return self.windows.apart(), rows, np.searchsorted(self.labelled, self.windows.item[rows])
 
 
 def _kept(table: pd.DataFrame, settings: Settings) -> pd.Series:
     """Which labels `label_fraction` keeps: that share of each class, and all that a smaller fraction would."""
-    lot = pd.Series([digest(settings.seed, "labels", row) for row in table.index], index=table.index).rank()
+    lot = pd.Series(lots(settings.seed, "labels", table.index), index=table.index)
     by_class = lot.groupby(strata(table["label"].tolist(), settings.task))
     return by_class.rank() <= (settings.label_fraction * by_class.transform("size")).round().clip(lower=1)
 

@@ -10,15 +10,19 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fewlabel.core.errors import UserError, cause_of, some
-from fewlabel.core.seeds import digest
+from fewlabel.core.errors import UserError
+from fewlabel.core.seeds import lots
 from fewlabel.core.settings import Settings
-from fewlabel.data.cohort import MOST_LOST, Cohort, Part
-from fewlabel.data.contract import Contract, infer_contract
-from fewlabel.data.patients import WAYS
+from fewlabel.data.admission import admitted, contract_for, first_problem, require_most_usable
+from fewlabel.data.cohort import Cohort
+from fewlabel.data.contract import Contract
+from fewlabel.data.items import matcher_of
+from fewlabel.data.part import Part
+from fewlabel.data.seen import Inheritance, Seen
 from fewlabel.data.task import strata
 
 FIFTHS = 5
+SEEN = "seen by the encoder"
 SPLITS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
@@ -29,7 +33,10 @@ SPLITS = {
 
 @dataclass(frozen=True)
 class Split:
-    """Each part's table gains `person`, which is equal for items of one patient or of patients who share a signal."""
+    """Each part's table gains `person`, which is equal for items of one patient or of patients who share a signal.
+
+    It also gains `known_as`: the patient's id, even where the item came from a folder of other people.
+    """
 
     contract: Contract
     development: Part
@@ -37,36 +44,59 @@ class Split:
     left_out: pd.DataFrame
 
 
-def split_cohort(cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort] = ()) -> Split:
-    """Decode and divide `cohort`. The `unlabelled` cohorts are stated to hold other people."""
+def split_cohort(
+    cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort] = (), inherited: Inheritance | None = None
+) -> Split:
+    """Decode and divide `cohort`. The `unlabelled` cohorts are stated to hold other people.
+
+    Nobody whom an `inherited` encoder has seen is tested.
+    """
     table = cohort.table.assign(split=_stated_splits(cohort.table))
     # An unlabelled folder may lie inside the data folder. Its files are then listed once, with that folder.
     if elsewhere := {path for extra in unlabelled for path in _real_paths(extra) if path}:
         moved = [index for index, path in enumerate(_real_paths(cohort)) if path in elsewhere]
         table = table[~(table["listing"].isin(moved) & table["patient"].eq("") & table["split"].ne("test"))]
-    contract, usable, left_out = _decoded(replace(cohort, table=table), settings)
+    contract, usable, left_out = admitted(replace(cohort, table=table), settings, inherited)
 
-    items = usable.table.assign(person=_persons(usable.table))
-    splits = _strictest(items) if table["split"].any() else _drawn(items, settings)
+    items = usable.table.assign(person=_persons(usable.table), known_as=usable.table["patient"])
+    memory = inherited.seen if inherited else Seen()
+    seen = memory.includes(items).groupby(items["person"]).transform("any")
+    splits = _strictest(items) if table["split"].any() else _drawn(items, settings, seen, memory)
     usable = Part(items.assign(split=splits), usable.signals)
     tested = splits == "test"
-    # Public sets do hold copies across their official splits. The test part stays as stated, and the other side goes.
-    linked = tested & items["split"].isin(["train", "val"])
-    unscored = tested & ~linked & items["label"].eq("")
-    lost = [
-        left_out,
-        items[linked].assign(problem="copy: its patient shares a signal with a test patient"),
-        items[unscored].assign(problem="unlabelled test patient: never trained on"),
-    ]
+    reasons = {
+        # Public sets do hold copies across their official splits. The test part stays as stated, and the other goes.
+        "copy: its patient shares a signal with a test patient": items["split"].isin(["train", "val"]),
+        "unlabelled test patient: never trained on": items["label"].eq(""),
+        f"{SEEN}: if its patients are others who only share these ids, give --other-people": seen,
+    }
+    problem = pd.Series(np.select(list(reasons.values()), list(reasons), ""))
+    unscored = tested & problem.ne("")
+    lost = [left_out, items.assign(problem=problem)[unscored]]
 
     parts = [usable.where(~tested)]
     for extra in unlabelled:
-        part, refused = _other_people(extra, contract, pd.concat([usable.table, left_out]))
+        part, refused = other_people(*extra.decoded(contract), extra, pd.concat([usable.table, left_out]))
+        parts.append(Part(part.table.assign(label=""), part.signals))
+        lost.append(refused)
+    return Split(contract, Part.joined(parts), usable.where(tested & ~unscored), pd.concat(lost, ignore_index=True))
+
+
+def pool_cohorts(cohorts: Sequence[Cohort], settings: Settings) -> Split:
+    """All of these cohorts as development data with no test part, but for copies and for what is marked test."""
+    contract = contract_for(cohorts, settings)
+    parts, lost, known = [], [], cohorts[0].table.assign(fingerprint="")[:0]
+    for cohort in cohorts:
+        usable, unusable = cohort.decoded(contract)
+        require_most_usable(pd.concat([usable.table, unusable]))
+        part, refused = other_people(usable, unusable, cohort, known)
+        known = pd.concat([known, usable.table])
         parts.append(part)
         lost.append(refused)
-    rows = pd.concat([part.table for part in parts], ignore_index=True)
-    development = Part(rows, [signal for part in parts for signal in part.signals])
-    return Split(contract, development, usable.where(tested & ~linked & ~unscored), pd.concat(lost, ignore_index=True))
+    development = Part.joined(parts)
+    return Split(
+        contract, development, development.where(np.zeros(len(development), bool)), pd.concat(lost, ignore_index=True)
+    )
 
 
 def deal(table: pd.DataFrame, hands: int, settings: Settings, purpose: str) -> NDArray[np.intp]:
@@ -75,51 +105,29 @@ def deal(table: pd.DataFrame, hands: int, settings: Settings, purpose: str) -> N
         {"group": table["person"].to_numpy(), "stratum": strata(table["label"].tolist(), settings.task)}
     )
     order = items.groupby("group")["stratum"].min().reset_index()
-    order["lot"] = [digest(settings.seed, purpose, group) for group in order["group"]]
+    order["lot"] = lots(settings.seed, purpose, order["group"])
     dealt = order.sort_values(["stratum", "lot"])["group"]
     return items["group"].map(dict(zip(dealt, np.arange(len(dealt)) % hands, strict=True))).to_numpy()
 
 
-def _decoded(cohort: Cohort, settings: Settings) -> tuple[Contract, Part, pd.DataFrame]:
-    """The contract, the items of known patients that meet it, and the rows of the rest."""
-    table = cohort.table.copy()
-    wanted = table["problem"].eq("") | table["problem"].str.startswith("unreadable")
-    _require_most_usable(table[wanted])  # first, since a damaged file cannot name its patients
-    if table["patient"].eq("").all():
-        raise UserError(f"Nothing says which patient each recording came from, so a score could leak. Give {WAYS}.")
-    unknown = table["patient"].eq("") & table["problem"].eq("")
-    table.loc[unknown, "problem"] = f"patient unknown: to use it, give {WAYS}"
-    readable = table["problem"].eq("")
-    if not table.loc[readable, "label"].any():
-        raise UserError("No usable recording has a label. Give a sheet with --labels, or see --label-column.")
-    shaping, listings = table.loc[readable & table["split"].ne("test"), "listing"], cohort.stated()
-    if shaping.empty:
-        raise UserError("Every usable recording is marked test. Mark some patients train in the split column.")
-    contract = infer_contract([header for index in shaping if (header := listings[index].header)], settings)
-    usable, left_out = replace(cohort, table=table).decoded(contract)
-    _require_most_usable(pd.concat([usable.table, left_out[(wanted & ~unknown)[left_out.index]]]))
-    return contract, usable, left_out
-
-
-def _other_people(extra: Cohort, contract: Contract, known: pd.DataFrame) -> tuple[Part, pd.DataFrame]:
-    """The items of an unlabelled folder that may be trained on, and the rows of the rest. `known` is the cohort."""
-    part, lost = extra.decoded(contract)
+def other_people(part: Part, lost: pd.DataFrame, extra: Cohort, known: pd.DataFrame) -> tuple[Part, pd.DataFrame]:
+    """Of what was decoded from `extra`, the items that may be trained on beside `known`, and the rows of the rest."""
     if not len(part):
-        raise UserError(f"No recording in an --unlabelled folder can be used: {_first_problem(lost)}.")
+        raise UserError(f"No recording in a folder of other people can be used: {first_problem(lost)}.")
     patients = set(known.loc[known["split"].eq("test"), "patient"].str.casefold()) - {""}
 
     def tested(table: pd.DataFrame) -> pd.Series:
         return table["split"].str.casefold().map(SPLITS).eq("test") | table["patient"].str.casefold().isin(patients)
 
     # The folder's own columns may give an item to the test part, and so may a row of the sheet that went unused.
-    matcher, unused = extra.matcher(), known[tested(known) & known["problem"].ne("")]
+    matcher, unused = matcher_of(extra.listings), known[tested(known) & known["problem"].ne("")]
     named = [index for file in unused["file"].unique() for index in matcher.candidates(file)]
     barred = tested(part.table) | part.table["listing"].isin(named)
     # Copies of development recordings go too, so that none is its own negative.
     copies = part.table["fingerprint"].isin(set(known["fingerprint"]) - {""})
     problem = np.where(copies, "copy: the same signal is in the cohort", "test patient: in an unlabelled folder")
-    admitted = Part(part.table.assign(label="", patient="", person="", split="train"), part.signals)
-    return admitted.where(~(copies | barred)), pd.concat([lost, part.table.assign(problem=problem)[copies | barred]])
+    others = Part(part.table.assign(known_as=part.table["patient"], patient="", person="", split="train"), part.signals)
+    return others.where(~(copies | barred)), pd.concat([lost, part.table.assign(problem=problem)[copies | barred]])
 
 
 def _real_paths(cohort: Cohort) -> list[Path | None]:
@@ -162,23 +170,13 @@ def _strictest(items: pd.DataFrame) -> NDArray[np.str_]:
     return np.array(["train", "val", "test"])[rank]
 
 
-def _drawn(items: pd.DataFrame, settings: Settings) -> NDArray[np.str_]:
+def _drawn(items: pd.DataFrame, settings: Settings, seen: pd.Series, memory: Seen) -> NDArray[np.str_]:
+    """A fifth of the labelled persons is tested, from those not `seen`; or else those whom the encoder set aside."""
     labelled = items[items["label"].ne("")]
-    # Not the first hand, so that a class with one or two patients stays where it can be learnt.
-    tested = labelled["person"][deal(labelled, FIFTHS, settings, "test") == 2]
+    unseen = labelled[~seen[labelled.index]]
+    tested = unseen["person"][unseen["fingerprint"].isin(set(memory.set_aside))]
+    if tested.empty and len(unseen):
+        hands = max(FIFTHS * unseen["person"].nunique() // labelled["person"].nunique(), 1)
+        # Not the first hand, so that a class with one or two patients stays where it can be learnt.
+        tested = unseen["person"][deal(unseen, hands, settings, "test") == hands // 2]
     return np.where(items["person"].isin(set(tested)), "test", "train")
-
-
-def _require_most_usable(items: pd.DataFrame) -> None:
-    lost = items[items["problem"].ne("")]
-    if len(lost) > MOST_LOST * len(items):
-        causes = [f"{count:,} {cause}" for cause, count in lost["problem"].map(cause_of).value_counts().items()]
-        raise UserError(
-            f"{len(lost):,} of {len(items):,} recordings cannot be used ({some(causes)}), which is over "
-            f"{MOST_LOST:.0%}. {_first_problem(lost)}. `fewlabel inspect --out` lists them all: mend them, or leave "
-            "them out with --exclude."
-        )
-
-
-def _first_problem(lost: pd.DataFrame) -> str:
-    return f"{lost['file'].iloc[0]}: {lost['problem'].iloc[0].rstrip('.')}"

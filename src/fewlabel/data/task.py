@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from fewlabel.core.errors import UserError, some
+from fewlabel.core.numbers import numbers_in, parse_numbers
 from fewlabel.core.settings import Positive, Strict, TaskKind
 from fewlabel.readers.sheet import NO_FINDING
 
@@ -80,7 +80,7 @@ def infer_task(labels: Sequence[str], kind: TaskKind | None = None) -> Task:
 def strata(labels: Sequence[str], kind: TaskKind | None) -> NDArray[np.intp]:
     """A group for each label, to keep in proportion when sampling: its rarest class first, or its band of values."""
     if (kind or _kind(labels)) == "number":
-        return np.argsort(np.argsort(_parsed(labels), kind="stable")) * NUMBER_STRATA // len(labels)
+        return np.argsort(np.argsort(parse_numbers(labels), kind="stable")) * NUMBER_STRATA // len(labels)
     keys = [[_key(name) for name in _names(label, "multilabel")] or [NO_FINDING] for label in labels]
     counts = Counter(key for item in keys for key in item)
     rank = {key: index for index, key in enumerate(sorted(counts, key=lambda key: (counts[key], key)))}
@@ -110,39 +110,18 @@ def _classes(labels: Iterable[str], kind: TaskKind) -> tuple[str, ...]:
     return tuple(sorted(spelling.values(), key=lambda name: (int(name) if name.isdecimal() else np.inf, name)))
 
 
-def _thousands_mark(labels: Sequence[str]) -> str:
-    """The mark that some label can only be using for thousands, or else nothing."""
-    for mark, decimal in (",.", ".,"):
-        grouped = re.compile(rf"-?\d{{1,3}}[{mark}]\d{{3}}([{mark}]\d{{3}}|[{decimal}]\d+)+")
-        if any(map(grouped.fullmatch, labels)):
-            return mark
-    return ""
-
-
-def _parsed(labels: Sequence[str]) -> NDArray[np.float64]:
-    """NaN for what is not a finite number. Where some labels group their thousands, all are read in that style."""
-    texts = pd.Series(labels, dtype=str).str.replace(r"(?<=\d)[\s'](?=\d{3})", "", regex=True)
-    texts = texts.str.rstrip("% ").str.replace("\N{MINUS SIGN}", "-")
-    texts = texts.str.replace(_thousands_mark(labels), "").str.replace(",", ".")
-    numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
-
-
 def _numbers(labels: Sequence[str]) -> NDArray[np.float64]:
-    numbers = _parsed(labels)
+    numbers = numbers_in(labels)
     if np.isnan(numbers).any():
         raise UserError(
             f"The label {labels[int(np.isnan(numbers).argmax())]!r} is not a number. Correct it or leave it empty; "
             "if the labels are classes, give --task class."
         )
-    commas = [label for label in labels if "," in label]
-    if commas and not _thousands_mark(labels) and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", it) for it in commas):
-        raise UserError(f"The comma in the label {commas[0]!r} may mark decimals or thousands. Write it without one.")
     return numbers
 
 
 def _kind(labels: Sequence[str]) -> TaskKind:
-    numbers = _parsed(labels)
+    numbers = parse_numbers(labels)
     numbers = numbers[~np.isnan(numbers)]
     distinct = len(np.unique(numbers))
     if any(";" in label for label in labels):

@@ -52,6 +52,18 @@ def accuracy(weights: Array, truth: Array, chosen: Array) -> Array:
     return ratio(weights @ (truth == chosen).all(1), weights.sum(1))
 
 
+def kappa(weights: Array, truth: Array, chosen: Array) -> Array:
+    """Cohen's agreement beyond chance, for one class an item."""
+    chance = ratio(((weights @ truth) * (weights @ chosen)).sum(1), weights.sum(1) ** 2)
+    return ratio(accuracy(weights, truth, chosen) - chance, 1 - chance)
+
+
+def average_precision(truth: Array, score: Array) -> float:
+    """For one class with some positives: the mean, over them, of the precision where each is found."""
+    at_or_above = [len(it) - np.searchsorted(np.sort(it), score[truth > 0]) for it in (score[truth > 0], score)]
+    return float(np.mean(at_or_above[0] / at_or_above[1]))
+
+
 def mean_absolute_error(weights: Array, truth: Array, values: Array) -> Array:
     return ratio(weights @ np.abs(truth - values)[:, 0], weights.sum(1))
 

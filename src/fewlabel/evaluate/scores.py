@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fewlabel.data.spans import are_stages
 from fewlabel.data.task import Task
 from fewlabel.evaluate import metrics
 from fewlabel.evaluate.bootstrap import Bootstrap, Estimate
@@ -37,6 +38,7 @@ METRICS: dict[str, Callable[[Array, Answers], Array]] = {
     "macro_auroc": lambda weights, it: metrics.macro(metrics.auroc(weights, it.truth, it.values)),
     "macro_f1": lambda weights, it: metrics.macro(metrics.f1(weights, it.truth, it.chosen)),
     "accuracy": lambda weights, it: metrics.accuracy(weights, it.truth, it.chosen),
+    "kappa": lambda weights, it: metrics.kappa(weights, it.truth, it.chosen),
     "mae": lambda weights, it: metrics.mean_absolute_error(weights, it.truth, it.values),
 }
 
@@ -53,7 +55,7 @@ def point_score(metric: str, answers: Answers) -> float | None:
 
 
 def score(metric: str, answers: Answers, bootstrap: Bootstrap) -> Estimate:
-    trials = 0 if metric == "mae" else bootstrap.patients
+    trials = 0 if metric in ("mae", "kappa") else bootstrap.patients
     if metric.startswith("macro"):
         sides = bootstrap.patients_with(np.hstack([answers.truth, 1 - answers.truth]))
         trials = sides[sides > 0].min()
@@ -61,9 +63,10 @@ def score(metric: str, answers: Answers, bootstrap: Bootstrap) -> Estimate:
 
 
 def all_scores(task: Task, answers: Answers, bootstrap: Bootstrap) -> dict[str, Estimate]:
-    return {
-        metric: score(metric, answers, bootstrap) for metric in METRICS if (metric == "mae") == (task.kind == "number")
-    }
+    names = ["mae"] if task.kind == "number" else ["macro_auroc", "macro_f1", "accuracy"]
+    if task.kind == "class" and are_stages(task.classes):
+        names.append("kappa")
+    return {metric: score(metric, answers, bootstrap) for metric in names}
 
 
 def gain(metric: str, answers: Answers, over: Answers, bootstrap: Bootstrap) -> Estimate:

@@ -1,21 +1,21 @@
 """The one look at the test patients, after every choice has been made."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
 
-from fewlabel.data.cohort import Part
 from fewlabel.data.development import Development
-from fewlabel.data.windows import Windows
+from fewlabel.data.part import Part
 from fewlabel.evaluate import scores
 from fewlabel.evaluate.bootstrap import Bootstrap, Estimate
-from fewlabel.evaluate.metrics import Array
 from fewlabel.evaluate.scores import FEWEST_PATIENTS, Answers, Figures
-from fewlabel.models.decision import decide, values_of
+from fewlabel.evaluate.sleep import night_agreement, nights
+from fewlabel.models.decision import answers_to, plain_thresholds, values_of
 from fewlabel.models.develop import Developed
-from fewlabel.models.predictor import item_means
+from fewlabel.models.predictor import outputs_on
 
 
 @dataclass(frozen=True)
@@ -26,29 +26,23 @@ class Assessment:
     candidates: dict[str, Estimate]
     predictions: pd.DataFrame
     right: np.typing.NDArray[np.bool_]
+    nights: pd.DataFrame | None  # of sleep; private
 
 
 def assess(developed: Developed, development: Development, test: Part, device: torch.device) -> Assessment:
     model, task, labels = developed.model, development.task, test.table["label"].tolist()
-    windows, items = Windows(test.signals, model.contract.samples), np.arange(len(test))
-    outputs = {name: item_means(it, windows, items, device, "Scoring") for name, it in developed.predictors.items()}
+    raw_outputs = outputs_on(developed.predictors.values(), test, model.contract, device, "Scoring")
+    outputs = dict(zip(developed.predictors, raw_outputs, strict=True))
     values = values_of(task, model.blend([outputs[member.candidate] for member in model.manifest.members]))
 
-    # A class that only test patients have is missed every time, and that counts against the model.
-    unknown = task.unknown_classes(labels)
-    truth = task.model_copy(update={"classes": task.classes + unknown}).truth(labels)
-
-    def answers(values: Array, thresholds: Array) -> Answers:
-        never = ((0, 0), (0, len(unknown)))
-        return Answers(truth, np.pad(values, never), np.pad(decide(task, values, thresholds), never))
-
+    unknown, answers = task.unknown_classes(labels), partial(answers_to, task, labels)
     blend = answers(values, developed.standing.thresholds)
     each = {name: answers(values_of(task, raw), developed.standings[name].thresholds) for name, raw in outputs.items()}
     usual = np.median(development.truth, 0) if task.kind == "number" else development.truth.mean(0)
-    constant = answers(np.tile(usual, (len(test), 1)), np.full(task.outputs, 0.5))
+    constant = answers(np.tile(usual, (len(test), 1)), plain_thresholds(task))
 
     metric, bootstrap = scores.headline_metric(task), Bootstrap(test.table["person"].to_numpy())
-    baselines = developed.ranked(pretrained=False)
+    baselines, pretrained = developed.ranked(pretrained=False), developed.ranked(pretrained=True)
     overall = scores.all_scores(task, blend, bootstrap)
     if task.kind == "number":
         skill = _outcome(scores.gain(metric, blend, constant, bootstrap), 0, bootstrap.patients)
@@ -58,12 +52,12 @@ def assess(developed: Developed, development: Development, test: Part, device: t
         "test": overall,
         "constant": {name: scores.point_score(name, constant) for name in overall},
         "skill": skill,
-        "pretraining": compare(metric, each, developed.ranked(pretrained=True)[0], baselines, bootstrap),
+        "pretraining": compare(metric, each, pretrained[0], baselines, bootstrap) if pretrained else None,
         "subgroups": scores.by_subgroup(metric, blend, test.table),
     }
     if task.kind == "number":
         figures["agreement"] = scores.agreement(blend, test.table["person"])
-        error = np.abs(truth - values)[:, 0]
+        error = np.abs(blend.truth - values)[:, 0]
         right = error <= np.median(error)
     else:
         figures["classes"] = scores.by_class(task.classes + unknown, blend, bootstrap)
@@ -71,8 +65,12 @@ def assess(developed: Developed, development: Development, test: Part, device: t
         right = (blend.truth == blend.chosen).all(1)
     if task.kind == "class":
         figures["confusion"] = (blend.truth.T @ blend.chosen).astype(int).tolist()
+    by_night = None
+    if "kappa" in overall and test.table["start"].notna().any():
+        by_night = nights(test.table, task.classes + unknown, blend)
+        figures["sleep"] = night_agreement(by_night)
     candidates = {name: scores.score(metric, it, bootstrap) for name, it in each.items()}
-    return Assessment(figures, candidates, model.tabulate(test.table, values), right)
+    return Assessment(figures, candidates, model.tabulate(test.table, values), right, by_night)
 
 
 def compare(metric: str, answers: dict[str, Answers], name: str, baselines: list[str], bootstrap: Bootstrap) -> Figures:

@@ -1,12 +1,12 @@
 """The ways to get a predictor from development data. To add one, write its function and add a line to `CANDIDATES`."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fewlabel.models.planner import FEWEST_STEPS, folds_worth_holding_out, steps_to_converge
+from fewlabel.models.budgeted import REFIT_SHARE, Budgeted
+from fewlabel.models.planner import FEWEST_STEPS, folds_worth_holding_out
 from fewlabel.models.predictor import Architecture, Predictor
-from fewlabel.models.workbench import REFIT_SHARE, Fitted, Workbench
+from fewlabel.models.workbench import Fitted
 from fewlabel.nets.minirocket import MiniRocket
 
 ROCKET_STRIDES = (1, 2, 3, 5, 8, 16)
@@ -16,12 +16,12 @@ FEWEST_ROCKET_READINGS = 32
 @dataclass(frozen=True)
 class Candidate:
     title: str
-    fit: Callable[[Workbench, str], Fitted]
+    fit: Callable[[Budgeted, str], Fitted]
     pretrained: bool = False
     blended: bool = True  # False for one that is only there to compare with
 
 
-def minirocket(bench: Workbench, title: str) -> Fitted:
+def minirocket(bench: Budgeted, title: str) -> Fitted:
     def untrained(stride: int) -> Predictor:
         features = bench.settings.rocket_features or 0
         return bench.untrained(Architecture(name=MiniRocket.name, features=features, stride=stride))
@@ -37,30 +37,32 @@ def minirocket(bench: Workbench, title: str) -> Fitted:
     data = bench.development
     predictor = untrained(bench.planner.decide("rocket_stride", finest_affordable_stride))
     assert isinstance(predictor.features, MiniRocket)
-    predictor.features.draw(data.sample.to(bench.device), bench.seed("minirocket"))
+    predictor.features.draw(data.pool.sample.to(bench.device), bench.seed("minirocket"))
     return bench.probe(predictor, title)
 
 
-def random_probe(bench: Workbench, title: str) -> Fitted:
+def random_probe(bench: Budgeted, title: str) -> Fitted:
     return bench.probe(bench.untrained(), title)
 
 
-def scratch(bench: Workbench, title: str) -> Fitted:
+def scratch(bench: Budgeted, title: str) -> Fitted:
     return _trained(bench, bench.untrained(), "scratch", title)
 
 
-def probe(bench: Workbench, title: str) -> Fitted:
-    return bench.probe(copy.deepcopy(bench.pretrained), title)
+def probe(bench: Budgeted, title: str) -> Fitted:
+    return bench.probe(bench.starting_from(bench.pretrained), title)
 
 
-def finetune(bench: Workbench, title: str) -> Fitted:
+def finetune(bench: Budgeted, title: str) -> Fitted:
     # Never more steps than the network from scratch had, or training longer would pass for a gain from pretraining.
-    return _trained(bench, bench.pretrained, "finetune", title, most_steps=bench.settings.scratch_steps)
+    return _trained(
+        bench, bench.starting_from(bench.pretrained), "finetune", title, most_steps=bench.settings.scratch_steps
+    )
 
 
-def _trained(bench: Workbench, start: Predictor, stage: str, title: str, most_steps: int | None = None) -> Fitted:
+def _trained(bench: Budgeted, start: Predictor, stage: str, title: str, most_steps: int | None = None) -> Fitted:
     data, settings = bench.development, bench.settings
-    wanted = most_steps or steps_to_converge(len(data.windows.of(data.labelled)), settings.batch_size or 1)
+    wanted = most_steps or bench.recipe.supervised.steps(len(data.windows.of(data.labelled)))
     undecided = settings.held_out_folds is None or getattr(settings, f"{stage}_steps") is None
     affordable = bench.planner.seconds_for(stage) / bench.supervised_step_seconds if undecided else 0
     folds = bench.planner.decide(
@@ -69,7 +71,7 @@ def _trained(bench: Workbench, start: Predictor, stage: str, title: str, most_st
     steps = bench.planner.decide(
         f"{stage}_steps", lambda: min(max(int(affordable / (folds + REFIT_SHARE)), FEWEST_STEPS), wanted)
     )
-    return bench.supervise(start, steps, folds, title)
+    return bench.supervise(start, steps, folds, title, pretrained=stage == "finetune")
 
 
 # In the order that they run.

@@ -1,5 +1,7 @@
 """From raw outputs to probabilities, and from probabilities to answers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,6 +9,7 @@ from torch import Tensor
 from fewlabel.data.task import Task
 from fewlabel.evaluate import metrics
 from fewlabel.evaluate.metrics import Array
+from fewlabel.evaluate.scores import Answers
 
 FEWEST_POSITIVES = 10  # to tune a threshold on
 F1_TOLERANCE = 0.01
@@ -29,6 +32,21 @@ def decide(task: Task, values: Array, thresholds: Array) -> Array:
     if task.kind == "class":
         return np.eye(task.outputs)[(values / thresholds).argmax(1)]
     return (values >= thresholds).astype(float) if task.kind == "multilabel" else np.zeros_like(values)
+
+
+def plain_thresholds(task: Task) -> Array:
+    """Those of the most probable class, or of a probability of a half."""
+    return np.full(len(task.classes), 0.5)
+
+
+def answers_to(task: Task, labels: Sequence[str], values: Array, thresholds: Array) -> Answers:
+    """Predictions beside `labels`. Classes that the task lacks come last, and count as missed every time."""
+    unknown = task.unknown_classes(labels)
+    truth, never = (
+        task.model_copy(update={"classes": task.classes + unknown}).truth(labels),
+        ((0, 0), (0, len(unknown))),
+    )
+    return Answers(truth, np.pad(values, never), np.pad(decide(task, values, thresholds), never))
 
 
 def choose_thresholds(task: Task, values: Array, truth: Array, prevalence: Array) -> Array:

@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from fewlabel.core.progress import say
+from fewlabel.data.intake import Intake
 from fewlabel.evaluate.metrics import Array
 from fewlabel.evaluate.scores import Answers, headline_metric, point_score
 from fewlabel.models.blend import blend_weights
+from fewlabel.models.budgeted import Budgeted
 from fewlabel.models.candidates import CANDIDATES
 from fewlabel.models.decision import choose_thresholds, decide, values_of
 from fewlabel.models.linear import base_outputs
 from fewlabel.models.model import Manifest, Member, Model
 from fewlabel.models.predictor import Predictor
-from fewlabel.models.workbench import Workbench
 from fewlabel.objectives.supervised import label_loss
 from fewlabel.train.device import keep_resident_if_it_fits
 
@@ -47,12 +48,16 @@ class Developed:
         return sorted(group, key=lambda name: (sign * (group[name].score or 0), group[name].loss))
 
 
-def develop(bench: Workbench) -> Developed:
+def develop(bench: Budgeted) -> Developed:
     data, task = bench.development, bench.development.task
-    keep_resident_if_it_fits(data.windows, bench.device)
+    for windows in dict.fromkeys([data.pool, data.windows]):
+        keep_resident_if_it_fits(windows, bench.device)
     fitted = {}
     for name, candidate in CANDIDATES.items():
         started = time.monotonic()
+        if candidate.pretrained and bench.collapsed:
+            say(f"  {candidate.title}: left out, since the encoder collapsed")
+            continue
         fitted[name] = candidate.fit(bench, candidate.title)
         say(f"  {candidate.title}: {time.monotonic() - started:.0f} s")
 
@@ -80,8 +85,7 @@ def develop(bench: Workbench) -> Developed:
         if weight
     ]
     manifest = Manifest(
-        contract=data.contract,
-        statements=bench.settings.data.statements(),
+        **dict(Intake.of(data.part, data.contract, bench.settings.data.statements())),
         task=task,
         thresholds=tuple(blend.thresholds),
         offset=tuple(offset.tolist()),

@@ -7,26 +7,20 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import TypeAdapter, ValidationError, model_validator
-from safetensors import SafetensorError
+from pydantic import model_validator
 from torch import Tensor, nn
 
-from fewlabel.core.errors import UserError, cause_of, some
-from fewlabel.core.files import write_json
-from fewlabel.core.progress import say
-from fewlabel.core.settings import Statements, Strict
-from fewlabel.core.tensors import read_tensors, write_tensors
-from fewlabel.data.cohort import Cohort, Part, identity
-from fewlabel.data.contract import Contract
+from fewlabel.core.settings import Strict
+from fewlabel.data.cohort import Cohort
+from fewlabel.data.intake import Intake, in_order
+from fewlabel.data.part import Part, identity
 from fewlabel.data.task import Task
-from fewlabel.data.windows import Windows
 from fewlabel.evaluate.metrics import Array
 from fewlabel.models.decision import activate, decide, values_of
-from fewlabel.models.predictor import Architecture, Predictor, item_means
+from fewlabel.models.predictor import Architecture, Predictor, outputs_on
+from fewlabel.models.stored import load_weights, read_versioned, store
 from fewlabel.readers.sheet import NO_FINDING
 from fewlabel.train.device import choose_device
-
-FORMAT: Literal[1] = 1
 
 
 class Member(Strict):
@@ -35,12 +29,10 @@ class Member(Strict):
     architecture: Architecture
 
 
-class Manifest(Strict):
-    """The content of `model.json`. `statements` are those that the training files needed."""
+class Manifest(Intake):
+    """The content of `model.json`."""
 
-    format: Literal[1] = FORMAT
-    contract: Contract
-    statements: Statements
+    format: Literal[1] = 1
     task: Task
     thresholds: tuple[float, ...]
     offset: tuple[float, ...]
@@ -76,18 +68,14 @@ class Model(nn.Module):
         weighted = (member.weight * output for member, output in zip(self.manifest.members, outputs, strict=True))
         return sum(weighted, self.offset.to(outputs[0].device))
 
-    def predict(self, cohort: Cohort, *, device: str = "auto") -> pd.DataFrame:
-        """A row for each item, in the cohort's order. One that cannot be used has its cause under `problem`."""
-        if not isinstance(cohort, Cohort):
-            raise UserError("predict takes a cohort. Make one with fewlabel.load or fewlabel.from_arrays.")
-        part, lost = cohort.decoded(self.contract, self.manifest.statements)
-        if len(lost):
-            causes = some(lost["problem"].map(cause_of).unique())
-            say(f"No prediction for {len(lost):,} of {len(cohort):,} ({causes}): see the problem column.")
-        values = np.full((len(cohort), self.task.outputs), np.nan)
-        if len(part):
-            values[part.table["position"]] = self._values(part, choose_device(device))
-        return self.tabulate(pd.concat([part.table, lost]).sort_values("position"), values)
+    def predict(self, cohort: Cohort, *, timeline: bool | None = None, device: str = "auto") -> pd.DataFrame:
+        """A row for each item, in the cohort's order. One that cannot be used has its cause under `problem`.
+
+        A whole recording gets a row for each window or beat if `timeline`: by default, where the training labels
+        were on spans, or the recording is far longer than any that they were on.
+        """
+        part, lost = self.manifest.items(cohort, timeline)
+        return self.tabulate(*in_order(part, lost, self.values(part, choose_device(device))))
 
     def tabulate(self, items: pd.DataFrame, values: Array) -> pd.DataFrame:
         """The table of predictions for these items."""
@@ -103,43 +91,24 @@ class Model(nn.Module):
         return table.assign(problem=items["problem"].to_numpy())
 
     def save(self, folder: Path) -> None:
-        write_tensors(folder / "model.safetensors", self.state_dict())
-        write_json(folder / "model.json", self.manifest.model_dump(mode="json"))
+        store(self, self.manifest, folder, "model")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        manifest = _read_manifest(folder / "model.json")
+        manifest = read_versioned(Manifest, folder / "model.json")
         with torch.random.fork_rng([]):  # the weights drawn here are all overwritten
             shells = [
                 Predictor(part.architecture, manifest.contract, manifest.task.outputs) for part in manifest.members
             ]
         model = cls(manifest, shells)
-        weights = folder / "model.safetensors"
-        try:
-            model.load_state_dict(read_tensors(weights))
-        except (OSError, SafetensorError, RuntimeError) as error:
-            cause = " ".join(str(error).split())[:200]
-            raise UserError(
-                f"{weights} is damaged, or another model's ({cause}). Copy the model folder again."
-            ) from None
+        load_weights(model, folder / "model.safetensors")
         return model
 
-    def _values(self, part: Part, device: torch.device) -> Array:
-        windows, items = Windows(part.signals, self.contract.samples), np.arange(len(part))
+    def values(self, part: Part, device: torch.device) -> Array:
+        """(items, outputs): the probabilities or numbers for items that meet the contract."""
+        if not len(part):
+            return np.zeros((0, self.task.outputs))
         home = self.offset.device
-        outputs = [item_means(predictor, windows, items, device, "Predicting") for predictor in self.predictors]
+        outputs = outputs_on(self.predictors, part, self.contract, device, "Predicting")
         self.to(home)
         return values_of(self.task, self.blend(outputs))
-
-
-def _read_manifest(path: Path) -> Manifest:
-    try:
-        content = TypeAdapter(dict[str, object]).validate_json(path.read_bytes())
-    except ValidationError:
-        raise UserError(f"{path} is not valid JSON. Copy the model folder again.") from None
-    if content.get("format") != FORMAT:
-        raise UserError(
-            f"{path} has format version {content.get('format')}, and this fewlabel reads version {FORMAT}. "
-            "Upgrade fewlabel."
-        )
-    return Manifest.checked(content, path)

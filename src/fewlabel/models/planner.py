@@ -7,17 +7,20 @@ from typing import Any, TypeVar
 
 import torch
 
+from fewlabel.core.books import OURS
 from fewlabel.core.settings import Settings
+from fewlabel.data.contract import Contract
 from fewlabel.data.development import Development
+from fewlabel.models.pretrainer import Pretrainer
+from fewlabel.models.recipes import Book, Recipe
+from fewlabel.train.loop import seconds_per_step
 
 Value = TypeVar("Value")
 
 # Each stage's share of the time, in the order that they run. What one leaves goes to those after it.
 SHARES = {"rocket": 0.14, "scratch": 0.25, "pretrain": 0.34, "finetune": 0.22, "report": 0.05}
-STEP_SETTINGS = ("rocket_stride", "scratch_steps", "pretrain_steps", "finetune_steps")
 FEWEST_STEPS = 20
-SUPERVISED_EPOCHS, FEWEST_STEPS_TO_CONVERGE = 50, 250
-PRETRAINING_EPOCHS = 1000
+MOST_PRETRAINING_EPOCHS = 1000
 
 VALUES_PER_MINUTE = {"cpu": 5e6, "cuda": 50e6}
 MOST_MINUTES = {"cpu": 30, "cuda": 10}
@@ -31,36 +34,74 @@ def default_minutes(values: int, device: torch.device) -> int:
     return min(max(math.ceil(values / VALUES_PER_MINUTE[device.type]), 1), MOST_MINUTES[device.type])
 
 
-def is_fixed(settings: Settings) -> bool:
+def is_fixed(settings: Settings, *, pretrains: bool) -> bool:
     """Whether the settings leave nothing to the clock."""
-    return all(getattr(settings, name) for name in STEP_SETTINGS)
+    steps = [settings.rocket_stride, settings.scratch_steps, settings.finetune_steps]
+    return all(steps) and bool(settings.pretrain_steps or settings.epochs or not pretrains)
+
+
+def recipe_for(settings: Settings, contract: Contract) -> Recipe:
+    """The recipe that the settings name, with what else they fix."""
+
+    def given(**values: object) -> dict[str, object]:
+        return {name: value for name, value in values.items() if value is not None}
+
+    rate = settings.learning_rate
+    changes = given(encoder=settings.encoder, views=settings.views) | {
+        "pretraining": given(rate=rate, batch_size=settings.pretrain_batch_size, epochs=settings.epochs),
+        "supervised": given(rate=rate, batch_size=settings.batch_size),
+    }
+    return Book.named(settings.recipe or OURS).recipe(settings.method, contract.kind, changes)
+
+
+def sized_for_pretraining(
+    settings: Settings, contract: Contract, windows: int, device: torch.device, minutes: float
+) -> Settings:
+    """The settings, with those gaps filled that pretraining needs and that need no clock."""
+    book, gpu = Book.named(settings.recipe or OURS), device.type == "cuda"
+    recipe = recipe_for(settings, contract)
+    choices: dict[str, Any] = {
+        "channels": contract.channels,
+        "rate": contract.rate,
+        "window": contract.rate and contract.samples / contract.rate,
+        "method": book.method_named(settings.method),
+        "encoder": recipe.encoder,
+        "pretrain_batch_size": recipe.pretraining.batch_size,
+    }
+    if book.name != OURS:
+        choices["epochs"] = None if settings.minutes else recipe.pretraining.epochs
+    elif recipe.encoder == "compact" and contract.kind == "ecg" and (gpu or minutes >= CPU_MINUTES_FOR_XRESNET):
+        choices["encoder"] = "xresnet1d50"
+    if book.name == OURS and gpu:
+        choices["pretrain_batch_size"] = 512 if windows >= 4096 else 256
+    return _filled(settings, choices)
 
 
 def sized(settings: Settings, development: Development, device: torch.device, minutes: float) -> Settings:
     """The settings, with all the gaps filled that need no clock."""
-    contract, windows, labelled = development.contract, len(development.windows), len(development.labelled)
-    gpu = device.type == "cuda"
-    large = contract.kind == "ecg" and (gpu or minutes >= CPU_MINUTES_FOR_XRESNET)
-    choices: dict[str, Any] = {
+    examples = len(development.examples[1])
+    choices = {
+        "minutes": minutes,
         "task": development.task.kind,
-        "channels": contract.channels,
-        "rate": contract.rate,
-        "window": contract.rate and contract.samples / contract.rate,
-        "rocket_features": int(min(max(MOST_FEATURE_VALUES / labelled, 84), 10_000)),
-        "encoder": "xresnet1d50" if large else "compact",
-        "pretrain_batch_size": (512 if windows >= 4096 else 256) if gpu else 64,
-        "batch_size": 256 if gpu and labelled >= 4096 else 64 if labelled >= 256 else 32,
+        "rocket_features": int(min(max(MOST_FEATURE_VALUES / examples, 84), 10_000)),
+        "batch_size": 256 if device.type == "cuda" and examples >= 4096 else 64 if examples >= 256 else 32,
     }
+    return sized_for_pretraining(
+        _filled(settings, choices), development.contract, len(development.pool), device, minutes
+    )
+
+
+def _filled(settings: Settings, choices: dict[str, Any]) -> Settings:
     return settings.replaced(**{name: value for name, value in choices.items() if getattr(settings, name) is None})
 
 
-def steps_to_converge(windows: int, batch_size: int) -> int:
-    """Past this, more supervised steps on so many labelled windows only overfit."""
-    return max(round(SUPERVISED_EPOCHS * windows / batch_size), FEWEST_STEPS_TO_CONVERGE)
-
-
-def steps_worth_pretraining(windows: int, batch_size: int) -> int:
-    return math.ceil(PRETRAINING_EPOCHS * windows / min(batch_size, windows))
+def pretraining_steps(pretrainer: Pretrainer, settings: Settings, seconds: Callable[[], float]) -> int:
+    """Those of the settings' epochs, or else as many as fit in `seconds` and are worth taking."""
+    plan, windows = pretrainer.recipe.pretraining, len(pretrainer.windows)
+    if settings.epochs:
+        return plan.steps(windows)
+    step = seconds_per_step(*pretrainer.prepare())
+    return min(max(int(seconds() / step), FEWEST_STEPS), plan.replaced(epochs=MOST_PRETRAINING_EPOCHS).steps(windows))
 
 
 def folds_worth_holding_out(development: Development) -> int:
@@ -72,9 +113,15 @@ def folds_worth_holding_out(development: Development) -> int:
 
 
 class Planner:
-    """`started` is on the clock of `time.monotonic`; `record` stores the settings after each decision."""
+    """`started` is on the clock of `time.monotonic`; `record` stores the settings after each decision.
 
-    def __init__(self, settings: Settings, minutes: float, started: float, record: Callable[[Settings], None]) -> None:
+    The share of a `skipped` stage goes to the others.
+    """
+
+    def __init__(
+        self, settings: Settings, minutes: float, started: float, record: Callable[[Settings], None], skipped: str = ""
+    ) -> None:
+        self.shares = {stage: share for stage, share in SHARES.items() if stage != skipped}
         self.settings = settings
         self.deadline = started + 60 * minutes
         self.record = record
@@ -87,10 +134,14 @@ class Planner:
             self.record(self.settings)
         return getattr(self.settings, name)
 
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
     def seconds_for(self, stage: str, **needs: float) -> float:
         """The stage's share of the time left, and whatever later stages with known `needs` will not use of theirs."""
-        to_come = list(SHARES.values())[list(SHARES).index(stage) :]
-        per_share = max(self.deadline - time.monotonic(), 0) / sum(to_come)
+        to_come = list(self.shares.values())[list(self.shares).index(stage) :]
+        per_share = self.seconds_left / sum(to_come)
         return per_share * SHARES[stage] + sum(
             max(per_share * SHARES[later] - need, 0) for later, need in needs.items()
         )

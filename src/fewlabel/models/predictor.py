@@ -1,6 +1,7 @@
 """What every candidate yields: features and a linear head, made of tensors only, with the scaling inside."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated
 
 import numpy as np
@@ -8,9 +9,11 @@ import torch
 from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor, nn
 
+from fewlabel.core.errors import UserError
 from fewlabel.core.progress import progress_bar
 from fewlabel.core.settings import Strict
 from fewlabel.data.contract import Contract
+from fewlabel.data.part import Part
 from fewlabel.data.windows import Rows, Windows
 from fewlabel.nets.encoder import BODIES, Encoder
 from fewlabel.nets.layers import Standardise
@@ -37,18 +40,29 @@ class Architecture(Strict):
         return name
 
 
+def _scale_for(contract: Contract) -> Standardise:
+    return Standardise(len(contract.channels), own_level=contract.kind in ("ecg", "eeg"))
+
+
+def encoder_for(architecture: Architecture, contract: Contract) -> Encoder:
+    if architecture.name not in BODIES or architecture.crop > contract.samples:
+        raise UserError(f"{architecture.name} with crops of {architecture.crop} is no encoder for these windows.")
+    return Encoder(architecture.name, _scale_for(contract), architecture.crop)
+
+
 class Predictor(nn.Module):
     """Windows (batch, channels, samples) in the contract's units, to raw outputs (batch, outputs)."""
 
     def __init__(self, architecture: Architecture, contract: Contract, outputs: int) -> None:
         super().__init__()
         self.architecture = architecture
-        scale = Standardise(len(contract.channels), own_level=contract.kind == "ecg")
         self.features: MiniRocket | Encoder
         if architecture.name == MiniRocket.name:
-            self.features = MiniRocket(scale, contract.samples, architecture.features, architecture.stride)
+            self.features = MiniRocket(
+                _scale_for(contract), contract.samples, architecture.features, architecture.stride
+            )
         else:
-            self.features = Encoder(architecture.name, scale, architecture.crop)
+            self.features = encoder_for(architecture, contract)
         self.head = nn.Linear(self.features.width, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -78,3 +92,11 @@ def item_means(module: nn.Module, windows: Windows, items: Rows, device: torch.d
             advance(len(index))
     assert total is not None
     return total.div_(torch.from_numpy(np.bincount(owners[wanted])).to(device)[:, None])
+
+
+def outputs_on(
+    modules: Iterable[nn.Module], part: Part, contract: Contract, device: torch.device, title: str
+) -> list[Tensor]:
+    """Each module's `item_means` for all of `part`."""
+    windows = Windows(part.signals, contract.samples)
+    return [item_means(module, windows, windows.items, device, title) for module in modules]

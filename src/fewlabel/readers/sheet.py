@@ -19,7 +19,6 @@ NO_FINDING = "none"
 BLANKS = {"", "nan", "n/a", "#n/a", "na", "null", "<na>", "?"}
 SUBGROUPS = ("age", "sex", "site", "device", "domain")
 SUBGROUP = "subgroup:"  # starts the name of such a column in the table
-NOT_READ = ("start", "end", "mask")
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 30
@@ -162,11 +161,8 @@ def _standardise(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
             raise UserError(f"no column is headed {header!r}. It has: {some(table.columns, 30)}.")
         return table.iloc[:, found[0]] if found else None
 
-    for name in NOT_READ:
-        if (values := column(name, False)) is not None and values.ne("").any():
-            raise UserError(
-                f"a label must cover a whole recording, but there is a {name!r} column. Remove or rename it."
-            )
+    if (masks := column("mask", False)) is not None and masks.ne("").any():
+        raise UserError("signals take labels, but there is a 'mask' column. Remove or rename it.")
 
     label = reading.label_column[0] if len(reading.label_column) == 1 else None
     own = {
@@ -175,7 +171,9 @@ def _standardise(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
         "patient": reading.patient_column,
         "domain": reading.domain_column,
     }
-    found = {name: column(own.get(name) or name, bool(own.get(name))) for name in (*own, "row", "split")}
+    found = {
+        name: column(own.get(name) or name, bool(own.get(name))) for name in (*own, "row", "split", "start", "end")
+    }
     for name in ("label", "patient", "row"):
         if (values := found[name]) is not None:
             found[name] = cleaned(name, values)

@@ -7,7 +7,7 @@ import jinja2
 
 from fewlabel.core.files import write_text
 from fewlabel.report import plots
-from fewlabel.report.verdict import METRIC_NAMES, interval, number, verdict
+from fewlabel.report.verdict import METRIC_NAMES, interval, number, pretraining_verdict, verdict
 
 MOST_PLOTTED_CLASSES = 20
 
@@ -37,6 +37,8 @@ def write_report(path: Path, results: dict[str, Any]) -> None:
         images["confusion"] = plots.confusion(results, plotted)
     if results.get("agreement"):
         images["agreement"] = plots.agreement(results["agreement"])
+    if "sleep" in results:
+        images["nights"] = plots.nights(results["sleep"])
     write_page(
         path,
         "report.html",
@@ -47,3 +49,8 @@ def write_report(path: Path, results: dict[str, Any]) -> None:
         images=images,
         unplotted=len(ranked) - len(plotted),
     )
+
+
+def write_pretraining_report(path: Path, results: dict[str, Any]) -> None:
+    findings, training = pretraining_verdict(results), plots.training(results["curves"])
+    write_page(path, "pretraining.html", results=results, findings=findings, training=training, simulated=False)

@@ -96,6 +96,18 @@ def agreement(bands: list[Figures]) -> Figure:
 
 
 @plot
+def nights(sleep: Figures) -> Figure:
+    figure, plots = panels(2, 2, 1.9)
+    titles = {"minutes": "Error in sleep time (minutes)", "efficiency": "Error in efficiency (points)"}
+    for axes, (measure, title) in zip(plots, titles.items(), strict=True):
+        errors = sleep[measure]["errors"]
+        axes.axhline(0, linestyle=":", color=GREY)
+        axes.plot(errors, "o", color=BLUE, markersize=4)
+        axes.set(title=title, xticks=[], xlabel="Nights, sorted by error")
+    return figure
+
+
+@plot
 def training(curves: dict[str, Figures]) -> Figure:
     figure, plots = panels(len(curves), len(curves), 2.3)
     for axes, (title, curve) in zip(plots, curves.items(), strict=True):

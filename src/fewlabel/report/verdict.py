@@ -8,7 +8,9 @@ from fewlabel.evaluate.bootstrap import Estimate
 METRIC_NAMES = {
     "macro_auroc": "macro AUROC",
     "macro_f1": "macro F1",
+    "tuned_macro_f1": "macro F1 at tuned thresholds",
     "accuracy": "accuracy",
+    "kappa": "Cohen's kappa",
     "mae": "mean absolute error",
 }
 MEANINGS = {
@@ -17,6 +19,14 @@ MEANINGS = {
     "macro_f1": "F1 balances missed cases against false alarms, averaged over the classes: 1 is perfect.",
     "mae": "That is the average distance from the true value, in the labels' unit: 0 is perfect.",
 }
+UNCHECKED = {
+    "": "",
+    "patients": "The encoder saw none of the test recordings, but whether it saw others of these patients could not "
+    "be checked.",
+    "recordings": "The encoder came without its list of whom it saw, so whether that includes test patients could not "
+    "be checked.",
+}
+COLLAPSED = "It gives nearly the same answer for every input"
 FEW_PATIENTS = 30
 
 
@@ -52,12 +62,30 @@ def verdict(results: dict[str, Any]) -> list[Finding]:
     return [_quality(results), _pretraining(results), elsewhere]
 
 
+def pretraining_verdict(results: dict[str, Any]) -> list[Finding]:
+    """For an encoder that has met no label yet."""
+    question, rank = "Can the encoder be used?", results["health"]["trained"]["features"]["rank"]
+    if results["health"]["collapsed"]:
+        return [Finding(question, "No: it collapsed.", f"{COLLAPSED}. Try another method or a lower rate.", "warning")]
+    patients = results["data"]["set_aside"]
+    detail = "Only labels can tell: give it to fit with --encoder. " + (
+        f"{patients:,} test patients were set aside for that."
+        if patients
+        else "Nobody was set aside, so the test patients must be new to it."
+    )
+    return [
+        Finding(question, "Yes: it did not collapse.", f"Its features use about {rank:.0f} directions.", "good"),
+        Finding("Does it help?", "That is unmeasured.", detail, "neutral"),
+    ]
+
+
 def _quality(results: dict[str, Any]) -> Finding:
     question, metric = "How good is it?", results["metric"]
     name = METRIC_NAMES[metric]
     if results["test"] is None:
+        unseen = " whom the encoder has not seen" * results["encoder"]["carried"]
         detail = (
-            f"No labelled patient is in the test part. The {name} on development patients is "
+            f"No labelled patient{unseen} is in the test part. The {name} on development patients is "
             f"{number(results['held_out']['score'])}, which flatters the model, since it was chosen on them."
         )
         return Finding(question, "There is no test score.", detail, "warning")
@@ -73,6 +101,11 @@ def _quality(results: dict[str, Any]) -> Finding:
     remarks = [MEANINGS[metric]]
     if metric != "macro_auroc":
         remarks.append(f"Giving everyone the same answer scores {number(results['constant'][metric])}.")
+    if "kappa" in results["test"]:
+        remarks.append(f"Cohen's kappa is {number(results['test']['kappa']['value'])}.")
+    if unchecked := UNCHECKED[results["encoder"]["unchecked"]]:
+        headline = headline.replace("the model never saw", "this run never trained on")
+        remarks.append(unchecked)
     if outcome == "too few patients":
         remarks.insert(0, "That is too few patients to tell whether the model beats guessing.")
     elif outcome != "better":
@@ -84,6 +117,8 @@ def _quality(results: dict[str, Any]) -> Finding:
 
 def _pretraining(results: dict[str, Any]) -> Finding:
     question = "Did the unlabelled data help?"
+    if (health := results["encoder"]["health"]) and health["collapsed"]:
+        return Finding(question, "No: the encoder collapsed.", f"{COLLAPSED}, so the model does not use it.", "warning")
     if results["test"] is None:
         return Finding(question, "The gain from pretraining is unmeasured.", "That takes test patients.", "neutral")
     comparison = results["pretraining"]

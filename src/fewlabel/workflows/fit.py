@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -10,25 +9,29 @@ import numpy as np
 import pandas as pd
 import torch
 
-from fewlabel import __version__
-from fewlabel.core.files import write_json, write_text
 from fewlabel.core.progress import quietly, say
 from fewlabel.core.settings import Settings
 from fewlabel.core.tables import write_table
-from fewlabel.data.cohort import Cohort, identity
+from fewlabel.data.cohort import Cohort
+from fewlabel.data.intake import Intake
+from fewlabel.data.part import Part
+from fewlabel.data.seen import Seen
 from fewlabel.evaluate.scores import headline_metric
 from fewlabel.models.assess import Assessment, assess
+from fewlabel.models.budgeted import Budgeted
 from fewlabel.models.candidates import CANDIDATES
 from fewlabel.models.develop import Developed, develop
-from fewlabel.models.planner import Planner
-from fewlabel.models.workbench import Workbench
-from fewlabel.report.examples import write_examples
+from fewlabel.models.model import Model
+from fewlabel.models.pretrained import EncoderManifest, Pretrained
+from fewlabel.models.pretrainer import views_for
+from fewlabel.report.examples import Scored, write_examples
 from fewlabel.report.page import write_report
 from fewlabel.workflows.job import FitOptions, Job
 from fewlabel.workflows.load import PathLike
-from fewlabel.workflows.run import FORMAT, Run
+from fewlabel.workflows.output import provenance, thinned
+from fewlabel.workflows.run import Run
 
-CURVE_POINTS = 100
+TIMELINES = 3
 
 
 def fit(
@@ -55,44 +58,64 @@ def fit(
 
 
 def carry_out(job: Job, run: Run, started: float, *, simulated: bool = False) -> Run:
-    run.require_free(job.request)
-    if run.finished:
-        say(f"{run.folder} already holds this run, finished.")
+    if not run.is_due(job.request):
         return run
     say(job.describe())
     with run.claimed(job.request):
-        used = pd.concat([job.split.development.table, job.split.test.table])
-        write_table(run.folder / "split.csv", used[[*identity(used), "patient", "split"]])
-        write_table(run.folder / "skipped.csv", job.split.left_out[[*identity(job.split.left_out), "problem"]])
-
-        plan = run.folder / "settings.toml"
-        if resuming := plan.exists():
-            say("Going on from where this run stopped.")
-        settings = Settings.read(plan) if resuming else job.settings
-        planner = Planner(settings, job.minutes, started, lambda decided: write_text(plan, decided.to_toml()))
-        bench = Workbench(job.development, planner, job.device, run.checkpoints)
+        run.write_split(job.split)
+        bench = job.bench(
+            run.planner(job.settings, job.minutes, started, "pretrain" if job.carried else ""), run.checkpoints
+        )
         developed = develop(bench)
-        developed.model.save(run.folder / "model")
+        model, test = developed.model, job.split.test
+        model.save(run.folder / "model")
+        _encoder(job, bench, model).save(run.folder)
 
-        test = job.split.test
         assessment = assess(developed, job.development, test, job.device) if len(test) else None
         nothing = np.zeros((0, job.development.task.outputs))
-        predictions = assessment.predictions if assessment else developed.model.tabulate(test.table, nothing)
-        write_table(run.folder / "predictions.csv", predictions)
+        write_table(
+            run.folder / "predictions.csv",
+            assessment.predictions if assessment else model.tabulate(test.table, nothing),
+        )
 
-        results = _results(job, bench, developed, assessment)
-        results |= {"simulated": simulated, "seconds": round(time.monotonic() - started, 1)}
-        write_json(run.folder / "results.json", results)
+        views = views_for(bench.recipe.views, bench.pretrained, job.split.contract)
+        scored = Scored(assessment, model.task, _timeline(model, test, job.device)) if assessment else None
+        results = _results(job, bench, developed, assessment) | {"simulated": simulated}
+        results |= provenance(job.device, started, bench.settings)
+        run.write_results(results)
         write_report(run.report, results)
-        write_examples(run.folder / "examples.html", job.split, bench, assessment, simulated=simulated)
+        write_examples(run.examples, job.split, views, bench.settings.seed, scored, simulated=simulated)
     return run
 
 
-def _results(job: Job, bench: Workbench, developed: Developed, assessment: Assessment | None) -> dict[str, Any]:
+def _encoder(job: Job, bench: Budgeted, model: Model) -> Pretrained:
+    """The run's pretrained encoder, with all whom it or the run has seen."""
+    manifest = EncoderManifest(
+        **model.manifest.model_dump(include=set(Intake.model_fields)),
+        architecture=bench.architecture,
+        method=job.carried.manifest.method if job.carried else str(bench.settings.method),
+        collapsed=bench.collapsed,
+    )
+    seen = Seen.of(job.split.development.table, job.split.test.table)
+    if job.carried:
+        seen = seen.after(job.carried.seen or Seen(anonymous=True))
+    return Pretrained(manifest, bench.pretrained, seen)
+
+
+def _timeline(model: Model, test: Part, device: torch.device) -> pd.DataFrame | None:
+    """Predictions all along the test recordings that have the most labelled spans."""
+    if model.manifest.covers == "recording":
+        return None
+    fullest = test.table["listing"].value_counts().index[:TIMELINES]
+    wholes = test.where(test.table["listing"].isin(fullest)).wholes()
+    pieces = model.manifest.timeline(wholes.where(np.arange(len(wholes)) < TIMELINES))
+    return model.tabulate(pieces.table, model.values(pieces, device))
+
+
+def _results(job: Job, bench: Budgeted, developed: Developed, assessment: Assessment | None) -> dict[str, Any]:
     data, manifest = job.development, developed.model.manifest
     weights = {member.candidate: member.weight for member in manifest.members}
     return {
-        "format": FORMAT,
         "task": data.task.kind,
         "metric": headline_metric(data.task),
         **(assessment.figures if assessment else {"test": None}),
@@ -105,6 +128,7 @@ def _results(job: Job, bench: Workbench, developed: Developed, assessment: Asses
                 "test": assessment.candidates[name] if assessment else None,
             }
             for name, candidate in CANDIDATES.items()
+            if name in developed.standings
         },
         "held_out": {
             "by": data.folded_by,
@@ -113,15 +137,12 @@ def _results(job: Job, bench: Workbench, developed: Developed, assessment: Asses
             "score": developed.standing.score,
         },
         "thresholds": dict(zip(data.task.classes, manifest.thresholds, strict=True)),
-        "curves": {title: _thinned(losses) for title, losses in bench.losses.items()},
-        "data": job.census() | {"input": data.contract.describe()},
-        "settings": bench.settings.model_dump(mode="json", exclude_none=True, exclude={"data", "minutes"}),
-        "device": torch.cuda.get_device_name(job.device) if job.device.type == "cuda" else "CPU",
-        "versions": {"fewlabel": __version__} | {name: version(name) for name in ("torch", "numpy", "scipy", "wfdb")},
+        "curves": {title: thinned(losses) for title, losses in bench.losses.items()},
+        "data": job.census() | {"input": data.contract.describe(), "labels_from": job.cohort.labels_from},
+        "encoder": {
+            "carried": bool(job.carried),
+            "unchecked": job.unchecked,
+            "health": bench.health,
+            "views": bench.recipe.views.describe(),
+        },
     }
-
-
-def _thinned(losses: torch.Tensor) -> dict[str, list[float]]:
-    pieces = losses.tensor_split(min(CURVE_POINTS, len(losses)))
-    steps = np.cumsum([len(piece) for piece in pieces])
-    return {"step": steps.tolist(), "loss": [round(float(piece.mean()), 5) for piece in pieces]}

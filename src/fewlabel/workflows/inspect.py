@@ -12,18 +12,19 @@ from fewlabel.core.errors import UserError, some
 from fewlabel.core.progress import quietly
 from fewlabel.core.settings import Settings
 from fewlabel.core.tables import require_replaceable, write_table
-from fewlabel.data.cohort import NO_FILE, Cohort
+from fewlabel.data.cohort import Cohort
+from fewlabel.data.items import NO_FILE, spelling
 from fewlabel.data.store import read_problems
 from fewlabel.workflows.job import FitOptions, Job
 from fewlabel.workflows.load import PathLike
 
-COLUMNS = ["file", "channels", "rate", "seconds", "problem"]
+COLUMNS = ["file", "channels", "rate", "seconds", "rates", "annotations", "problem"]
 PROBLEMS_SHOWN = 10
 
 
 @dataclass(frozen=True, repr=False)
 class Inspection:
-    """`files` has a row for each file: `file`, `channels`, `rate`, `seconds` and `problem`."""
+    """`files` has a row for each file: the columns that `inspect --out` writes."""
 
     files: pd.DataFrame
     summary: str
@@ -70,18 +71,24 @@ def _problems_in_fit(job: Job) -> dict[str, str]:
 
 def _files(cohort: Cohort, known: dict[str, str]) -> pd.DataFrame:
     listings = cohort.stated()
-    items = cohort.table[cohort.table["listing"] != NO_FILE].drop_duplicates("listing")
-    unread = items.loc[~items["file"].isin(known), "listing"]
+    items = cohort.table[cohort.table["listing"] != NO_FILE].drop_duplicates("listing").set_index("listing")
+    names = [spelling(name) for name in cohort.listings]
+    files = items["file"].reindex(range(len(names))).fillna(pd.Series(names))
+    unread = files.index[~files.isin(known)]
     problems = dict(zip(unread, read_problems([listings[index] for index in unread]), strict=True))
     rows = []
-    for file, index, problem in zip(items["file"], items["listing"], items["problem"], strict=True):
+    for (index, file), (_, header, *_) in zip(files.items(), listings, strict=True):
+        problem = items["problem"].get(index, "")
         problem = problem if problem.startswith("unreadable") else problems.get(index) or known.get(file, "")
-        header = listings[index].header
-        rate = header and header.rate
-        seconds = header.samples / rate if header and rate else None
-        rows.append((file, header and len(header.channels), rate, seconds, problem))
+        row = {"file": file, "problem": problem}
+        if header:
+            rates = " ".join(dict.fromkeys(f"{channel.rate:.12g}" for channel in header.channels if channel.rate))
+            seconds = header.samples / header.rate if header.rate else None if header.channels else 0
+            row |= {"channels": len(header.channels), "rate": header.rate, "seconds": seconds}
+            row |= {"rates": rates, "annotations": header.annotations}
+        rows.append(row)
     table = pd.DataFrame(rows, columns=COLUMNS)
-    return table.astype({"channels": "Int64", "rate": float, "seconds": float})
+    return table.astype({"channels": "Int64", "rate": float, "seconds": float, "annotations": "Int64"})
 
 
 def _tally(values: Iterable[str], limit: int = 5) -> str:
@@ -90,19 +97,24 @@ def _tally(values: Iterable[str], limit: int = 5) -> str:
 
 def _contents(cohort: Cohort, files: pd.DataFrame) -> str:
     table = cohort.table[cohort.table["listing"] != NO_FILE]
-    headers = [listing.header for listing in cohort.stated() if listing.header]
+    headers = [listing.header for listing in cohort.stated() if listing.header and listing.header.channels]
     layouts = (" ".join(channel.name or "(unnamed)" for channel in header.channels[:20]) for header in headers)
     units = (unit or "not stated" for header in headers for unit in dict.fromkeys(it.unit for it in header.channels))
     labels = table.loc[table["label"].ne(""), "label"]
-    seconds = files["seconds"].dropna()
+    seconds = files["seconds"][files["seconds"] > 0]
     facts = {
-        "Found": f"{len(table):,} recordings in {len(files):,} files",
+        "Found": f"{len(table.drop_duplicates(['listing', 'row'])):,} recordings in {len(files):,} files",
         "Channels": _tally(layouts, 3),
         "Units": _tally(units),
-        "Rates": _tally(f"{header.rate:g} Hz" if header.rate else "not stated" for header in headers),
+        "Rates": _tally(
+            f"{rate:g} Hz" if rate else "not stated"
+            for header in headers
+            for rate in dict.fromkeys(it.rate for it in header.channels)
+        ),
         "Lengths": len(seconds) and " to ".join(dict.fromkeys(f"{it:g} s" for it in (seconds.min(), seconds.max()))),
         "Patients": f"{table.loc[table['patient'].ne(''), 'patient'].nunique():,} known",
         "Labels": len(labels) and f"on {len(labels):,}: {_tally(labels.str.split(';').explode().str.strip(), 10)}",
+        "Labels from": cohort.labels_from,
         "Ignored": some(cohort.ignored),
     }
     lines = [f"{name:<12} {fact}" for name, fact in facts.items() if fact]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pandas as pd
 import torch
@@ -12,37 +12,50 @@ import torch
 from fewlabel.core.errors import UserError, cause_of
 from fewlabel.core.seeds import digest
 from fewlabel.core.settings import Reading, Settings, TaskKind
+from fewlabel.data.admission import require_most_usable
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.development import Development
+from fewlabel.data.seen import Inheritance, Seen
+from fewlabel.data.spans import covers
 from fewlabel.data.split import Split, split_cohort
-from fewlabel.models.planner import default_minutes, is_fixed, sized
+from fewlabel.models.budgeted import Budgeted
+from fewlabel.models.planner import Planner, default_minutes, is_fixed, recipe_for, sized
+from fewlabel.models.pretrained import Pretrained
+from fewlabel.models.pretrainer import Pretrainer, recipe_architecture
 from fewlabel.nets.encoder import BODIES
 from fewlabel.objectives import PRETRAINING
-from fewlabel.readers.sheet import SUBGROUP
 from fewlabel.train.device import choose_device
-from fewlabel.workflows.load import PathLike, ReadingOptions, as_cohort
+from fewlabel.workflows.load import PathLike, SignalOptions, as_cohort, several
+from fewlabel.workflows.request import contents, losses_in, settings_from, with_statements
 
 
-class FitOptions(ReadingOptions, total=False):
-    """The reading options, and the fields of `Settings` that most often change. None leaves one at its default."""
+class PlanOptions(SignalOptions, total=False):
+    """The fields of `Settings` that most often change. None leaves one at its default."""
 
     minutes: float | None
-    seed: int | None
+    encoder: PathLike | None
+    method: str | None
+    recipe: str | None
+
+
+class FitOptions(PlanOptions, total=False):
     task: TaskKind | None
     label_fraction: float | None
-    channels: Sequence[str] | None
-    window: float | None
-    encoder: str | None
+    other_people: bool | None
 
 
 @dataclass(frozen=True)
 class Job:
-    """The split is made on first use, and raises `UserError` if the cohort cannot be trained on."""
+    """The split is made on first use, and raises `UserError` if the cohort cannot be trained on.
+
+    A `carried` encoder was pretrained earlier, and is used as it is.
+    """
 
     cohort: Cohort
     unlabelled: Sequence[Cohort]
     requested: Settings
     device: torch.device
+    carried: Pretrained | None
 
     @classmethod
     def of(
@@ -54,31 +67,48 @@ class Job:
         device: str,
         options: FitOptions,
     ) -> Self:
-        if not isinstance(settings, Settings):
-            settings = Settings() if settings is None else Settings.read(Path(settings).expanduser())
-        reading = {name: value for name, value in options.items() if name in Reading.model_fields}
-        settings = settings.replaced(**{name: value for name, value in options.items() if name not in reading})
-        for option, known in (("encoder", BODIES), ("method", PRETRAINING)):
-            if (name := getattr(settings, option)) and name not in known:
-                raise UserError(f"There is no {option} named {name!r}. Choose one of: {', '.join(known)}.")
+        settings, reading = settings_from(settings, options)
+        carried = None
+        if settings.encoder and settings.encoder not in BODIES:
+            if not (folder := Path(settings.encoder).expanduser()).is_dir():
+                raise UserError(
+                    f"There is no encoder named {settings.encoder!r}. Give a folder that pretrain or fit wrote, or one "
+                    f"of: {', '.join(BODIES)}."
+                )
+            carried = Pretrained.load(folder)
+            if several(unlabelled) or settings.method or settings.recipe:
+                raise UserError(
+                    f"The encoder in {folder} is used as it is. Leave out --unlabelled, --method and --recipe."
+                )
         chosen = choose_device(device)
-
         cohort = as_cohort(data, labels, settings.data, reading)
-        folders = [unlabelled] if isinstance(unlabelled, str) or not isinstance(unlabelled, Sequence) else unlabelled
         stated = Reading(**cohort.reading.statements().model_dump())
-        extra = [as_cohort(folder, None, stated, {}) for folder in folders]
-
-        own = cohort.channels()
-        channels = own.union(*(part.channels() for part in extra))
-        if any(channel.rate for channel in own) and ("rate" in reading or not settings.rate):
-            settings = settings.replaced(rate=cohort.reading.rate)  # for files that state theirs, the rate to work at
-        # The model repeats the statements for later files, so it must keep none that no training file needed.
-        idle = {name: None for name in ("rate", "unit") if all(getattr(channel, name) for channel in channels)}
-        return cls(cohort, extra, settings.replaced(data=cohort.reading.model_copy(update=idle)), chosen)
+        extra = [as_cohort(folder, None, stated, {}, annotations=False) for folder in several(unlabelled)]
+        settings = with_statements(settings, [cohort, *extra], reading)
+        if carried:
+            settings = _for_carried(settings, carried)
+        return cls(cohort, extra, settings, chosen, carried)
 
     @cached_property
     def split(self) -> Split:
-        return split_cohort(self.cohort, self.requested, self.unlabelled)
+        if not self.cohort.table["label"].any():
+            require_most_usable(self.cohort.table)  # a damaged file cannot give its labels
+            raise UserError("No usable recording has a label. Give a sheet with --labels, or see --label-column.")
+        inherited = None
+        if self.carried:
+            manifest, seen = self.carried.manifest, self.carried.seen or Seen()
+            seen = seen.replaced(patients=()) if self.requested.other_people else seen
+            inherited = Inheritance(manifest.contract, manifest.architecture.crop, seen)
+        return split_cohort(self.cohort, self.requested, self.unlabelled, inherited)
+
+    @property
+    def unchecked(self) -> Literal["", "patients", "recordings"]:
+        """The least that cannot be checked of whom the carried encoder saw."""
+        if not self.carried:
+            return ""
+        if not self.carried.seen:
+            return "recordings"
+        return "patients" if self.carried.seen.anonymous or self.requested.other_people else ""
 
     @cached_property
     def development(self) -> Development:
@@ -88,20 +118,29 @@ class Job:
 
     @property
     def minutes(self) -> float:
-        return self.requested.minutes or default_minutes(self.development.windows.nbytes // 4, self.device)
+        return self.requested.minutes or default_minutes(self.development.pool.nbytes // 4, self.device)
 
     @cached_property
     def settings(self) -> Settings:
         """Complete but for the steps, which depend on the machine's speed."""
-        return sized(self.requested, self.development, self.device, self.minutes)
+        data, settings = self.development, sized(self.requested, self.development, self.device, self.minutes)
+        if not self.carried:  # a method that does not fit the data must not wait for its turn
+            Pretrainer(recipe_for(settings, data.contract), data.contract, data.pool, self.device, 0).prepare()
+        return settings
 
     @cached_property
     def request(self) -> str:
         """Equal for two jobs only if they have the same signals, labels, patients and options."""
-        tables = pd.concat([self.split.development.table, self.split.test.table])
-        columns = ["file", "row", "fingerprint", "label", "patient", "split"]
-        columns += sorted(name for name in tables if name.startswith(SUBGROUP))
-        return digest(self.requested.model_dump_json(), tables[columns].to_csv(index=False))
+        weights = self.carried and [weight.numpy().tobytes() for weight in self.carried.encoder.state_dict().values()]
+        return digest(self.requested.model_dump_json(), contents(self.split), weights)
+
+    def bench(self, planner: Planner, checkpoints: Path | None) -> Budgeted:
+        recipe, seed = recipe_for(planner.settings, self.split.contract), planner.settings.seed
+        if self.carried:
+            architecture, encoder = self.carried.manifest.architecture, self.carried.encoder
+            return Budgeted(self.development, recipe, architecture, self.device, seed, planner, checkpoints, encoder)
+        architecture = recipe_architecture(recipe, self.split.contract)
+        return Budgeted(self.development, recipe, architecture, self.device, seed, planner, checkpoints)
 
     def census(self) -> dict[str, Any]:
         """How many items and patients went where. The items of the parts and of `left_out` add up to `found`."""
@@ -124,21 +163,29 @@ class Job:
         census, settings = self.census(), self.settings
         development, test = census["development"], census["test"]
         budget = f"{self.minutes:g} min" + ("" if self.requested.minutes else " (set another with --minutes)")
+        pretraining = "its earlier" if self.carried else settings.method
+        budget = "the steps in the settings" if is_fixed(settings, pretrains=not self.carried) else budget
+        origin = self.cohort.labels_from and f"; labels from {self.cohort.labels_from}"
+        unseen = " whom the encoder has not seen" if self.carried else ""
         lines = [
-            f"Budget       {'the steps in the settings' if is_fixed(settings) else budget}, on {self.device}",
+            f"Budget       {budget}, on {self.device}",
             f"Input        {self.split.contract.describe()}",
-            f"Predicts     {self.development.task.describe()}",
+            f"Predicts     {self.development.task.describe()}, for each {covers(self.development.part.table)}{origin}",
             f"Development  {development['items']:,} items of {development['patients']:,} known patients; "
             f"{development['labelled']:,} labelled",
-            f"Test         {test['items']:,} items of {test['patients']:,} patients"
+            f"Test         {test['items']:,} items of {test['patients']:,} patient{'s' * (test['patients'] > 1)}"
             if test["items"]
-            else "Test         no patient, so there will be no test score",
-            f"Tries        MiniRocket; the {settings.encoder} encoder with and without {settings.method} pretraining",
+            else f"Test         no patient{unseen}, so there will be no test score",
+            f"Tries        MiniRocket; the {settings.encoder} encoder with and without {pretraining} pretraining",
+            f"Views        {recipe_for(settings, self.split.contract).views.describe()}",
         ]
-        lost = self.split.left_out
-        for cause, rows in lost.groupby(lost["problem"].map(cause_of)):
-            first = rows.iloc[0]
-            lines.append(
-                f"Left out     {len(rows):,} ({cause}), such as {first['file']}{first['problem'][len(cause) :]}"
-            )
-        return "\n".join(lines)
+        return "\n".join(lines + losses_in(self.split))
+
+
+def _for_carried(settings: Settings, carried: Pretrained) -> Settings:
+    """The settings with the encoder's name for its folder, and with our own recipe for its method."""
+    contract = carried.manifest.contract
+    if settings.rate not in (None, contract.rate) or (settings.channels or contract.channels) != contract.channels:
+        raise UserError(f"The encoder takes {contract.describe()}. Leave out --rate and --channels.")
+    method = carried.manifest.method if carried.manifest.method in PRETRAINING else None
+    return settings.replaced(encoder=carried.manifest.architecture.name, method=method)

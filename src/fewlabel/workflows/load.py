@@ -10,10 +10,14 @@ from numpy.typing import ArrayLike
 
 from fewlabel.core.errors import UserError
 from fewlabel.core.settings import Reading
+from fewlabel.data.admission import first_problem
 from fewlabel.data.catalogue import Listing, catalogue
-from fewlabel.data.cohort import Cohort, Sheet
+from fewlabel.data.cohort import Cohort
+from fewlabel.data.intake import Intake
+from fewlabel.data.items import Sheet
 from fewlabel.readers.arrays import Arrays
 from fewlabel.readers.discover import discover
+from fewlabel.readers.labels import Found, found_labels
 
 PathLike = str | os.PathLike[str]
 
@@ -31,8 +35,18 @@ class ReadingOptions(TypedDict, total=False):
     subgroup: str | Sequence[str] | None
     patient_from: str | None
     one_file_per_patient: bool | None
+    stage_codes: str | None
     include: str | Sequence[str] | None
     exclude: str | Sequence[str] | None
+
+
+class SignalOptions(ReadingOptions, total=False):
+    """The reading options, and those that shape the contract and the split."""
+
+    seed: int | None
+    channels: Sequence[str] | None
+    window: float | None
+    trim_wake: float | None
 
 
 def load(data: PathLike, labels: PathLike | pd.DataFrame | None = None, **options: Unpack[ReadingOptions]) -> Cohort:
@@ -68,17 +82,59 @@ def from_arrays(
 
 
 def as_cohort(
-    data: Cohort | PathLike, labels: PathLike | pd.DataFrame | None, reading: Reading, options: Mapping[str, Any]
+    data: Cohort | PathLike,
+    labels: PathLike | pd.DataFrame | None,
+    reading: Reading,
+    options: Mapping[str, Any],
+    *,
+    annotations: bool = True,
 ) -> Cohort:
-    """`data` itself if it is a cohort, else the files there, read by `reading` with `options` laid over it."""
+    """`data` itself if it is a cohort, else the files there, read by `reading` with `options` laid over it.
+
+    With `annotations`, labels that no sheet gives are sought in and beside the files.
+    """
     reading = reading.replaced(**options)
     if isinstance(data, Cohort):
         if labels is not None or any(value is not None for value in options.values()):
             raise UserError("This cohort is already loaded. Give labels and reading options to fewlabel.load instead.")
         return data
-    found = discover(Path(data).expanduser(), reading.include, reading.exclude)
+    sheet = None if labels is None else as_sheet(labels)
+    found = discover(
+        Path(data).expanduser(), reading.include, reading.exclude, [sheet] if isinstance(sheet, Path) else []
+    )
     listings = dict(zip(found.sources, catalogue(list(found.sources.values())), strict=True))
-    return Cohort.of(listings, None if labels is None else as_sheet(labels), reading, found.others)
+
+    def find_labels() -> Found | None:
+        labels = (
+            found_labels(found.root, list(found.sources), found.others, reading.stage_codes) if annotations else None
+        )
+        return None if labels and labels.origin == "class folders" and reading.patient_from == "folder" else labels
+
+    return Cohort.of(listings, sheet, reading, found.others, find_labels)
+
+
+def to_run_on(
+    intake: Intake,
+    data: Cohort | PathLike,
+    rows: PathLike | pd.DataFrame | None,
+    options: Mapping[str, Any],
+    labels: PathLike | pd.DataFrame | None = None,
+) -> Cohort:
+    """The cohort that a trained network is asked about: all of `data`, or what the sheet `rows` lists."""
+    if rows is None:
+        return as_cohort(data, labels, Reading(), options, annotations=intake.covers == "beat")
+    if labels is not None:
+        raise UserError("--labels and --rows both say which items to use. Give one of them.")
+    return as_cohort(data, None, Reading(), options, annotations=False).listed_in(as_sheet(rows))
+
+
+def require_some_usable(table: pd.DataFrame) -> None:
+    if table["problem"].ne("").all():
+        raise UserError(f"No recording could be used. {first_problem(table)}.")
+
+
+def several(data: Cohort | PathLike | Sequence[Cohort | PathLike]) -> Sequence[Cohort | PathLike]:
+    return [data] if isinstance(data, str) or not isinstance(data, Sequence) else data
 
 
 def as_sheet(sheet: PathLike | pd.DataFrame) -> Sheet:

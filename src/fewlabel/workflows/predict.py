@@ -7,12 +7,11 @@ import pandas as pd
 
 from fewlabel.core.errors import UserError
 from fewlabel.core.progress import quietly
-from fewlabel.core.settings import Reading
 from fewlabel.core.tables import require_replaceable, write_table
 from fewlabel.data.cohort import Cohort
 from fewlabel.models.model import Model
 from fewlabel.readers.discover import RUN_MARKER
-from fewlabel.workflows.load import PathLike, ReadingOptions, as_cohort, as_sheet
+from fewlabel.workflows.load import PathLike, ReadingOptions, require_some_usable, to_run_on
 
 
 def load_model(run: PathLike) -> Model:
@@ -21,6 +20,8 @@ def load_model(run: PathLike) -> Model:
     for folder in (run / "model", run):
         if (folder / "model.json").is_file():
             return Model.load(folder)
+    if (run / "encoder").is_dir():
+        raise UserError(f"{run} holds only an encoder. Give it to embed, or to fit with --encoder.")
     if (run / RUN_MARKER).is_file():
         raise UserError(f"{run} is unfinished and has no model yet. Repeat the fit command to finish it.")
     raise UserError(f"{run} holds no model. Give the folder that fit wrote, or the model folder inside it.")
@@ -32,6 +33,8 @@ def predict(
     *,
     out: PathLike | None = None,
     rows: PathLike | pd.DataFrame | None = None,
+    timeline: bool | None = None,
+    page: PathLike | None = None,
     device: str = "auto",
     quiet: bool = False,
     **options: Unpack[ReadingOptions],
@@ -39,18 +42,27 @@ def predict(
     """A prediction for every recording in `data`, or for those that the sheet `rows` lists, in its order.
 
     A recording that cannot be used keeps its row, with the cause under `problem`. The table also goes to `out`.
+    Long recordings get a `timeline`, as `Model.predict` describes, which the private HTML file `page` draws.
     """
     path = None if out is None else Path(out).expanduser()
     if path:
-        require_replaceable(path, r'file,(row,)?prediction,(p_[^,]*,|"p_([^"]|"")*",)*problem')
+        require_replaceable(path, r'file,(row,)?(start,end,)?prediction,(p_[^,]*,|"p_([^"]|"")*",)*problem')
         if path.name == "predictions.csv" and path.with_name(RUN_MARKER).exists():
             raise UserError(f"{path} holds a run's own test predictions. Give --out another file name.")
+    drawing = None if page is None else Path(page).expanduser()
+    if drawing and (drawing.exists() or drawing == path):
+        raise UserError(f"{drawing} exists. Give --page a new file name.")
     with quietly(quiet):
         model = run if isinstance(run, Model) else load_model(run)
-        cohort = as_cohort(data, None, Reading(), options)
-        table = model.predict(cohort if rows is None else cohort.listed_in(as_sheet(rows)), device=device)
-        if path:
-            write_table(path, table)
-    if table["problem"].ne("").all():
-        raise UserError(f"No recording could be used. {table['file'].iloc[0]}: {table['problem'].iloc[0]}")
+        cohort = to_run_on(model.manifest, data, rows, options)
+        table = model.predict(cohort, timeline=model.manifest.for_listed(timeline, rows is not None), device=device)
+    if path:
+        write_table(path, table)
+    require_some_usable(table)
+    if drawing:
+        from fewlabel.report.timelines import write_timelines  # matplotlib takes longer to load than one prediction
+
+        if "start" not in table:
+            raise UserError("--page draws timelines, but each recording has one prediction. Add --timeline.")
+        write_timelines(drawing, table, model.task)
     return table

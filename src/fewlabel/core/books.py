@@ -1,0 +1,47 @@
+"""The TOML files of recipes and studies: those that ship, and a user's own laid over one of them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fewlabel.core.errors import UserError, require_among
+from fewlabel.core.files import read_toml
+
+Tables = dict[str, Any]
+
+OURS = "fewlabel"
+SHELF = Path(__file__).parent.with_name("recipes")
+REPLACED_WHOLE = ("transforms", "second")
+
+
+def studies() -> dict[str, str]:
+    """The title of each shipped study."""
+    return {name: book["title"] for name in shipped() if "grids" in (book := read_book(name))}
+
+
+def shipped() -> list[str]:
+    return sorted(path.stem for path in SHELF.glob("*.toml"))
+
+
+def read_book(name: str) -> Tables:
+    """A shipped book, or a TOML file laid over the one that it `extends`. Every book knows our views."""
+    if name in shipped():
+        ours = {} if name == OURS else {"views": read_book(OURS)["views"]}
+        return merged(ours, read_toml(SHELF / f"{name}.toml"), {"name": name})
+    if not (path := Path(name).expanduser()).is_file():
+        raise UserError(f"There is no recipe named {name!r}. Give a TOML file, or one of: {', '.join(shipped())}.")
+    own = read_toml(path)
+    base = read_book(require_among("recipe to extend", str(own.pop("extends", OURS)), shipped()))
+    return merged(base, own, {"name": path.stem})
+
+
+def merged(*layers: Mapping[str, Any]) -> Tables:
+    """Each table laid over those before it, at every depth. A list of transforms is replaced whole."""
+    result: Tables = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if isinstance(value, dict):
+                below = result.get(key)
+                value = merged(below if isinstance(below, dict) and key not in REPLACED_WHOLE else {}, value)
+            result[key] = value
+    return result

@@ -1,0 +1,60 @@
+"""Whom an encoder has seen, so that they never count in a score."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import pandas as pd
+
+from fewlabel.core.settings import Strict
+from fewlabel.data.contract import Contract
+
+SEEN_FILE = "seen.json"
+
+
+def _known(values: Iterable[object]) -> tuple[str, ...]:
+    return tuple(sorted({value.casefold() for value in values if isinstance(value, str) and value}))
+
+
+class Seen(Strict):
+    """Patients' ids, and the fingerprints of the `recordings` trained on and of those `set_aside` for testing.
+
+    `anonymous` says that some of the recordings had no known patient.
+    """
+
+    format: Literal[1] = 1
+    patients: tuple[str, ...] = ()
+    recordings: tuple[str, ...] = ()
+    set_aside: tuple[str, ...] = ()
+    anonymous: bool = False
+
+    @classmethod
+    def of(cls, development: pd.DataFrame, test: pd.DataFrame) -> "Seen":
+        patients = development["known_as"]
+        return cls(
+            patients=_known(patients),
+            recordings=_known(development["fingerprint"]),
+            set_aside=_known(test["fingerprint"]),
+            anonymous=bool(patients.eq("").any()),
+        )
+
+    def after(self, earlier: "Seen") -> "Seen":
+        """Together with those whom an `earlier` stage saw."""
+        return self.replaced(
+            patients=_known(self.patients + earlier.patients),
+            recordings=_known(self.recordings + earlier.recordings),
+            anonymous=self.anonymous or earlier.anonymous,
+        )
+
+    def includes(self, table: pd.DataFrame) -> pd.Series:
+        """Which items are of a seen recording or patient."""
+        return table["fingerprint"].isin(set(self.recordings)) | table["patient"].str.casefold().isin(
+            set(self.patients)
+        )
+
+
+class Inheritance(NamedTuple):
+    """What an encoder that was trained earlier fixes: its contract, its crop's samples, and who cannot be tested."""
+
+    contract: Contract
+    crop: int
+    seen: Seen

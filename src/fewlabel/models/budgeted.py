@@ -1,0 +1,115 @@
+"""The workbench of `fit`, which sizes each training to the time that is left."""
+
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewlabel.core.settings import Settings
+from fewlabel.evaluate.collapse import Health
+from fewlabel.models.planner import Planner, pretraining_steps
+from fewlabel.models.predictor import Predictor, item_means, windows_at_once
+from fewlabel.models.pretrainer import Pretrainer, Taught
+from fewlabel.models.workbench import Fitted, Workbench
+from fewlabel.nets.encoder import Encoder
+from fewlabel.train.device import synchronise, tuned
+from fewlabel.train.loop import seconds_per_step, train
+
+REFIT_SHARE = 0.25  # of a fold's steps
+REFIT_RATE = 0.3
+
+
+@dataclass
+class Budgeted(Workbench):
+    """`checkpoints` lets training resume. A `carried` encoder replaces pretraining. `losses` has curves by title."""
+
+    planner: Planner
+    checkpoints: Path | None = None
+    carried: Encoder | None = None
+    losses: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> Settings:
+        return self.planner.settings
+
+    @property
+    def pretrained(self) -> Encoder:
+        """It has learnt from no label. Copy it before changing it."""
+        return self.carried or self._taught.objective.encoder
+
+    @property
+    def health(self) -> Health | None:
+        """None for a carried encoder, which would not have been loaded had it collapsed."""
+        return None if self.carried else self._taught.health
+
+    @property
+    def collapsed(self) -> bool:
+        return bool(self.health and self.health["collapsed"])
+
+    def supervise(self, start: Predictor, steps: int, folds: int, title: str, *, pretrained: bool) -> Fitted:
+        """Train a copy of `start` without each of the first `folds` folds, then the last copy further on all labels."""
+        data, plan = self.development, self.recipe.supervised
+
+        def trained(items: np.typing.NDArray[np.bool_], steps: int, rate: float, name: str) -> Tensor:
+            parts = self.supervised(
+                predictor.features, predictor.head, data.labelled[items], name, pretrained=pretrained
+            )
+            return train(
+                *parts, plan.replaced(rate=rate).schedule(steps), title=name, checkpoint=self._checkpoint(name)
+            )
+
+        held_out = torch.full_like(data.targets, torch.nan)
+        for fold in range(min(folds, data.folds)):
+            held, name = data.fold == fold, f"{title}, fold {fold + 1}"
+            predictor = self.copy_for(start, ~held)
+            losses = trained(~held, steps, plan.rate, name)
+            held_out[held] = item_means(predictor, data.windows, data.labelled[held], self.device, name).cpu()
+        # Going on, rather than starting again, is cheaper and keeps the outputs close to those just held out.
+        refit = trained(
+            data.fold >= 0, max(round(REFIT_SHARE * steps), 1), REFIT_RATE * plan.rate, f"{title}, all labels"
+        )
+        self.losses[title] = torch.cat([losses, refit])
+        return Fitted(predictor, held_out)
+
+    @property
+    def supervised_step_seconds(self) -> float:
+        """Timed anew on each use, since the machine's load changes."""
+        predictor = self.untrained()
+        return seconds_per_step(
+            *self.supervised(predictor.features, predictor.head, self.development.labelled, "trial")
+        )
+
+    def seconds_to_run(self, predictor: Predictor) -> float:
+        """About how long `predictor` takes over the labelled items."""
+        data = self.development
+        x = data.pool.sample[: windows_at_once(predictor, data.contract.samples, self.device)].to(self.device)
+        times = []
+        with torch.no_grad(), tuned(self.device):
+            for _ in range(3):
+                started = time.perf_counter()
+                predictor.eval()(x)
+                synchronise(self.device)
+                times.append(time.perf_counter() - started)
+        return min(times) * len(data.windows.of(data.labelled)) / len(x)
+
+    @cached_property
+    def _taught(self) -> Taught:
+        data = self.development
+        pretrainer = Pretrainer(self.recipe, data.contract, data.pool, self.device, self.root_seed)
+
+        def seconds() -> float:
+            tuning_steps = (self.settings.scratch_steps or 0) * ((self.settings.held_out_folds or 1) + REFIT_SHARE)
+            tuning, probing = tuning_steps * self.supervised_step_seconds, self.seconds_to_run(self.untrained())
+            return self.planner.seconds_for("pretrain", finetune=1.2 * tuning) - probing
+
+        steps = self.planner.decide("pretrain_steps", lambda: pretraining_steps(pretrainer, self.settings, seconds))
+        taught = pretrainer.run(steps, self._checkpoint("Pretraining"))
+        self.losses["Pretraining"] = taught.losses
+        return taught
+
+    def _checkpoint(self, title: str) -> Path | None:
+        return self.checkpoints and self.checkpoints / f"{title}.safetensors"

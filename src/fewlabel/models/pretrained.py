@@ -1,0 +1,84 @@
+"""A pretrained encoder as it is stored and used: for features, or as the start of another run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from fewlabel.core.errors import UserError
+from fewlabel.core.files import write_json
+from fewlabel.data.cohort import Cohort
+from fewlabel.data.intake import Intake, in_order
+from fewlabel.data.part import identity
+from fewlabel.data.seen import SEEN_FILE, Seen
+from fewlabel.models.predictor import Architecture, encoder_for, outputs_on
+from fewlabel.models.stored import load_weights, read_versioned, store
+from fewlabel.nets.encoder import Encoder
+from fewlabel.train.device import choose_device
+
+NAME = "encoder"
+
+
+class EncoderManifest(Intake):
+    """The content of `encoder.json`."""
+
+    format: Literal[1] = 1
+    architecture: Architecture
+    method: str
+    collapsed: bool
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """`vectors` (items, width) has a row for each of `table`'s: NaN, where that has a `problem`."""
+
+    table: pd.DataFrame
+    vectors: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """`encoder` is a plain module from (batch, channels, time) to features. `seen` is None if its file is missing."""
+
+    manifest: EncoderManifest
+    encoder: Encoder
+    seen: Seen | None
+
+    def save(self, folder: Path) -> None:
+        """The encoder's own folder can be passed on. The list of whom it saw is private, and lies beside it."""
+        if self.seen:
+            write_json(folder / SEEN_FILE, self.seen.model_dump(mode="json"))
+        store(self.encoder, self.manifest, folder / NAME, NAME)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """From the folder that `pretrain` or `fit` wrote, or from the encoder's folder inside it."""
+        folder = folder.resolve() if (folder / f"{NAME}.json").is_file() else folder / NAME
+        if not (path := folder / f"{NAME}.json").is_file():
+            raise UserError(f"{folder.parent} holds no encoder. Give the folder of a finished pretrain or fit.")
+        manifest = read_versioned(EncoderManifest, path)
+        if manifest.collapsed:
+            raise UserError(f"The encoder in {folder} collapsed in pretraining. Pretrain again, by another method.")
+        with torch.random.fork_rng([]):  # the weights drawn here are all overwritten
+            encoder = encoder_for(manifest.architecture, manifest.contract)
+        load_weights(encoder, folder / f"{NAME}.safetensors")
+        # Only where it lies as it was written: beside a copy, the list might be another encoder's.
+        private = folder.with_name(SEEN_FILE)
+        seen = read_versioned(Seen, private) if folder.name == NAME and private.is_file() else None
+        return cls(manifest, encoder.eval(), seen)
+
+    def embed(self, cohort: Cohort, *, timeline: bool | None = None, device: str = "auto") -> Embedding:
+        """The mean features of each item's windows, with its label, patient and split where some are known."""
+        part, lost = self.manifest.items(cohort, timeline)
+        vectors = np.zeros((0, self.encoder.width), dtype=np.float32)
+        if len(part):
+            (features,) = outputs_on([self.encoder], part, self.manifest.contract, choose_device(device), "Embedding")
+            vectors = features.cpu().numpy()
+            self.encoder.cpu()
+        table, vectors = in_order(part, lost, vectors)
+        known = [name for name in ("label", "patient", "split") if table[name].fillna("").any()]
+        return Embedding(table[[*identity(table), *known, "problem"]].fillna(dict.fromkeys(known, "")), vectors)

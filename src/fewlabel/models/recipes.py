@@ -1,0 +1,115 @@
+"""Recipes: all that says how one method is trained. They are kept in TOML books, ours and one for each paper."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError, model_validator
+
+from fewlabel.augment.views import ViewPlan
+from fewlabel.core.books import Tables, merged, read_book, shipped
+from fewlabel.core.errors import require_among
+from fewlabel.core.settings import Positive, Strict
+from fewlabel.data.channels import Kind
+from fewlabel.data.contract import Contract
+from fewlabel.nets.encoder import BODIES
+from fewlabel.objectives import PRETRAINING
+from fewlabel.train.schedule import Optimiser
+
+LEAST_CROP = 64
+
+
+class Training(Optimiser):
+    epochs: Positive
+    batch_size: Annotated[int, Field(ge=2)]
+    least_steps: NonNegativeInt = 0
+
+    def steps(self, windows: int) -> int:
+        """For `epochs` over so many windows. What is left after an epoch's last whole batch is not counted."""
+        return max(math.ceil(self.epochs * max(windows // self.batch_size, 1)), self.least_steps)
+
+
+class Supervision(Training):
+    """A pretrained encoder learns at `pace` times the rate. The head has a hidden layer if `hidden` gives its size."""
+
+    views: ViewPlan = ViewPlan()
+    pace: Positive = 1.0
+    hidden: NonNegativeInt = 0
+    keep: Literal["last", "best"] = "last"
+
+
+class Recipe(Strict):
+    """The encoder sees the share `crop` of a window, or `crop_seconds` of it. `options` go to the objective."""
+
+    objective: str
+    encoder: str
+    crop: Annotated[float, Field(gt=0, le=1)] = 1.0
+    crop_seconds: Positive | None = None
+    views: ViewPlan = ViewPlan()
+    options: dict[str, bool | int | float] = {}
+    pretraining: Training
+    supervised: Supervision
+    class_aware: dict[str, float] = {}  # TS-TCC's weights in its class-aware stage
+
+    @model_validator(mode="after")
+    def _names_what_exists(self) -> Self:
+        require_among("objective", self.objective, PRETRAINING)
+        require_among("encoder", self.encoder, BODIES)
+        parameters = inspect.signature(PRETRAINING[self.objective]).parameters
+        known = {name: it.annotation for name, it in parameters.items() if it.kind is it.KEYWORD_ONLY}
+        for name, value in (self.options | self.class_aware).items():
+            require_among(f"option of {self.objective}", name, known)
+            try:
+                TypeAdapter(known[name]).validate_python(value, strict=True)
+            except ValidationError as error:
+                raise ValueError(f"{name}: {error.errors()[0]['msg']}") from None
+        return self
+
+    def crop_samples(self, contract: Contract) -> int:
+        if self.crop_seconds and contract.rate:
+            return min(round(self.crop_seconds * contract.rate), contract.samples)
+        return min(max(int(self.crop * contract.samples), LEAST_CROP), contract.samples)
+
+
+class Book(Strict):
+    """Each of `methods` is laid over `common`. Wherever a table has `by_kind`, that of the data is laid over it."""
+
+    name: str
+    common: Tables = {}
+    methods: dict[str, Tables] = {}
+    views: dict[str, Tables] = {}
+
+    @classmethod
+    def named(cls, name: str) -> "Book":
+        tables = read_book(name)
+        return Book.checked({key: tables[key] for key in Book.model_fields if key in tables}, name)
+
+    def method_named(self, method: str | None) -> str:
+        """The book's spelling of `method`, or else its first."""
+        spellings = {name.replace("-", ""): name for name in self.methods}
+        method = next(iter(self.methods)) if method is None else spellings.get(method.replace("-", "").lower(), method)
+        return require_among(f"method in the {self.name} recipe", method, self.methods)
+
+    def recipe(self, method: str | None, kind: Kind, changes: Mapping[str, Any] = {}) -> Recipe:
+        """The recipe of `method` for this kind of signal, with `changes`. ``book/method`` is another book's."""
+        if method and "/" in method:
+            book, _, method = method.partition("/")
+            other = Book.named(require_among("recipe", book, shipped()))
+            return other.replaced(views=self.views | other.views).recipe(method, kind, changes)
+        method = self.method_named(method)
+        tables = merged({"objective": method}, _for_kind(self.common, kind), _for_kind(self.methods[method], kind))
+        tables = merged(tables | {key: changes[key] for key in ("views",) if key in changes}, changes)
+        for holder in (tables, tables.get("supervised")):
+            if isinstance(holder, dict) and isinstance(name := holder.get("views"), str):
+                holder["views"] = _for_kind(self.views[require_among("set of views", name, self.views)], kind)
+        return Recipe.checked(tables, f"The {self.name} recipe for {method}")
+
+
+class _Kinds(Strict):
+    by_kind: dict[Kind, Tables]
+
+
+def _for_kind(table: Tables, kind: Kind) -> Tables:
+    kinds = _Kinds.checked({"by_kind": table.get("by_kind", {})}, "In the recipe").by_kind
+    return merged({key: value for key, value in table.items() if key != "by_kind"}, kinds.get(kind, {}))

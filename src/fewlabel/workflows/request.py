@@ -1,0 +1,55 @@
+"""What `fit`, `pretrain` and `study` make of their options before any data are decoded."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fewlabel.core.books import OURS, shipped
+from fewlabel.core.errors import cause_of, require_among
+from fewlabel.core.seeds import digest
+from fewlabel.core.settings import Reading, Settings
+from fewlabel.data.cohort import Cohort
+from fewlabel.data.split import Split
+from fewlabel.models.recipes import Book
+from fewlabel.readers.sheet import SUBGROUP
+from fewlabel.workflows.load import PathLike
+
+
+def settings_from(settings: Settings | PathLike | None, options: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
+    """The settings with `options` laid over them, and those of the options that are about reading files."""
+    if not isinstance(settings, Settings):
+        settings = Settings() if settings is None else Settings.read(Path(settings).expanduser())
+    reading = {name: value for name, value in options.items() if name in Reading.model_fields and value is not None}
+    own = {name: value for name, value in options.items() if name not in Reading.model_fields}
+    settings = settings.replaced(**own | {"encoder": own.get("encoder") and str(own["encoder"])})
+    Book.named(require_among("recipe", settings.recipe or OURS, shipped())).method_named(settings.method)
+    return settings, reading
+
+
+def with_statements(settings: Settings, cohorts: Sequence[Cohort], given: Mapping[str, Any]) -> Settings:
+    """The settings, with how the first of `cohorts` was read. `given` are the reading options of this call."""
+    reading, own = cohorts[0].reading, cohorts[0].channels()
+    if any(channel.rate for channel in own) and ("rate" in given or not settings.rate):
+        settings = settings.replaced(rate=reading.rate)  # for files that state theirs, the rate to work at
+    # A model repeats the statements for later files, so it must keep none that no training file needed.
+    channels = own.union(*(cohort.channels() for cohort in cohorts))
+    idle = {name: None for name in ("rate", "unit") if all(getattr(channel, name) for channel in channels)}
+    return settings.replaced(data=reading.model_copy(update=idle))
+
+
+def contents(split: Split) -> str:
+    """Equal for two splits only if they have the same signals, labels and patients."""
+    tables = pd.concat([split.development.table, split.test.table])
+    columns = ["file", "row", "start", "end", "fingerprint", "label", "patient", "split"]
+    return digest(tables[columns + sorted(name for name in tables if name.startswith(SUBGROUP))].to_csv(index=False))
+
+
+def losses_in(split: Split) -> list[str]:
+    """A line for each cause for which items were left out."""
+    lost = split.left_out
+    return [
+        f"Left out     {len(rows):,} ({cause}), such as {rows['file'].iloc[0]}{rows['problem'].iloc[0][len(cause) :]}"
+        for cause, rows in lost.groupby(lost["problem"].map(cause_of))
+    ]
