@@ -1,0 +1,90 @@
+"""A data set as a study uses it: training, validation and test parts, none of which share a patient."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from fewlabel.core.errors import UserError
+from fewlabel.core.seeds import lots
+from fewlabel.core.settings import Settings
+from fewlabel.data.admission import require_most_usable
+from fewlabel.data.cohort import Cohort
+from fewlabel.data.contract import Contract
+from fewlabel.data.part import Part
+from fewlabel.data.seen import Seen
+from fewlabel.data.split import FIFTHS, Split, deal
+from fewlabel.readers.sheet import SUBGROUP
+
+DOMAIN = SUBGROUP + "domain"
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """`tests` are by name."""
+
+    name: str
+    cohort: Cohort
+    settings: Settings
+    contract: Contract
+    training: Part
+    validation: Part
+    tests: dict[str, Part]
+
+    @classmethod
+    def of(cls, name: str, cohort: Cohort, settings: Settings, split: Split, most_items: int | None) -> "Subject":
+        """Patients marked val are the validation part, or else a fifth of the labelled development patients.
+
+        `most_items` bounds each part, for a quick look.
+        """
+        table = split.development.table
+        held, labelled = table["split"].eq("val"), table[table["label"].ne("")]
+        if (held.all() or not held.any()) and len(labelled):
+            held = table["person"].isin(set(labelled["person"][deal(labelled, FIFTHS, settings, "validation") == 2]))
+        parts = split.development.where(~held), split.development.where(held & table["label"].ne("")), split.test
+        training, validation, test = (
+            share_of(it, (most_items or np.inf) / max(len(it), 1), settings.seed) for it in parts
+        )
+        return cls(name, cohort, settings, split.contract, training, validation, {name: test})
+
+    def unvalidated(self) -> "Subject":
+        """With the validation patients trained on instead."""
+        none = self.validation.where(np.zeros(len(self.validation), dtype=bool))
+        return replace(self, training=Part.joined([self.training, self.validation]), validation=none)
+
+    def by_domain(self) -> list["Subject"]:
+        """One for each domain, trained on all of it, and tested on the other patients of each other domain."""
+        base = self.unvalidated()
+        everyone = Part.joined([base.training, *self.tests.values()])
+        table = everyone.table
+        domain = table.get(DOMAIN, pd.Series("", table.index)).fillna("")
+        names = sorted(set(domain) - {""})
+        if len(names) < 2:
+            raise UserError("its sheet has no domain column with two values or more")
+        subjects = []
+        for home in names:
+            testable = table["label"].ne("") & ~table["person"].isin(set(table["person"][domain.eq(home)]))
+            tests = {f"{self.name} {it}": everyone.where(testable & domain.eq(it)) for it in names if it != home}
+            subjects.append(
+                replace(base, name=f"{self.name} {home}", training=everyone.where(domain.eq(home)), tests=tests)
+            )
+        return subjects
+
+    def lent(self, part: Part, contract: Contract, apart_from: list[Part]) -> Part:
+        """One of its parts for use with another set: in that one's `contract`, without anyone in `apart_from`."""
+        if contract != self.contract:
+            part, lost = replace(self.cohort, table=part.table).decoded(contract)
+            require_most_usable(pd.concat([part.table, lost]))
+        seen = Seen.of(Part.joined(apart_from).table, part.table[:0])
+        seen = seen.replaced(patients=()) if self.settings.other_people else seen
+        part = part.where(~seen.includes(part.table).groupby(part.table["person"]).transform("any"))
+        if not len(part):
+            raise UserError(f"{self.name} has the same patients. If they only share their ids, give --other-people")
+        return part
+
+
+def share_of(part: Part, share: float, seed: int) -> Part:
+    """That share of the items, drawn at random. A smaller share keeps a subset of a larger one's."""
+    if share >= 1:
+        return part
+    return part.where(pd.Series(lots(seed, "share", range(len(part)))).rank() <= max(round(share * len(part)), 2))

@@ -1,0 +1,83 @@
+"""A study's scores as one long table, and their means over seeds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fewlabel.data.task import Task
+from fewlabel.evaluate import metrics
+from fewlabel.evaluate.bootstrap import Bootstrap
+from fewlabel.evaluate.scores import Answers, Figures, all_scores, score
+
+AXES = [
+    "data",
+    "test_on",
+    "method",
+    "encoder",
+    "views",
+    "strength",
+    "pretrain_on",
+    "pretrain_fraction",
+    "protocol",
+    "label_fraction",
+]
+COLUMNS = ["grid", *AXES, "seed", "labels", "class", "metric", "value", "low", "high", "problem"]
+SHARED_WITH_CONTROL = ["data", "test_on", "method", "encoder", "label_fraction", "seed", "metric"]
+
+
+def tidy_scores(
+    task: Task, classes: Sequence[str], plain: Answers, tuned: Answers, patients: NDArray[Any]
+) -> list[Figures]:
+    """A row for each metric, overall and by class. `tuned` are the answers at thresholds set on validation patients."""
+    bootstrap = Bootstrap(patients)
+    rows: list[Figures] = [{"metric": name, **it} for name, it in all_scores(task, plain, bootstrap).items()]
+    if task.kind == "number":
+        return rows
+    rows.append({"metric": "tuned_macro_f1", **score("macro_f1", tuned, bootstrap)})
+    ones, truth = np.ones((1, len(patients))), plain.truth
+    present = np.where(truth.any(0), 1, np.nan)
+    columns = zip(truth.T, plain.values.T, strict=True)
+    by_class = {
+        "positives": truth.sum(0),
+        "precision": np.nan_to_num(metrics.precision(ones, truth, plain.chosen)[0]) * present,
+        "recall": metrics.recall(ones, truth, plain.chosen)[0],
+        "f1": metrics.f1(ones, truth, plain.chosen)[0],
+        "tuned_f1": metrics.f1(ones, truth, tuned.chosen)[0],
+        "auroc": metrics.auroc(ones, truth, plain.values)[0],
+        "auprc": np.array([metrics.average_precision(*it) if it[0].any() else np.nan for it in columns]),
+    }
+    rows += [
+        {"metric": f"macro_{name}", "value": float(metrics.macro(by_class[name]))}
+        for name in ("precision", "recall", "auprc")
+    ]
+    rows += [
+        {"class": name, "metric": metric, "value": value}
+        for metric, values in by_class.items()
+        for name, value in zip(classes, values.tolist(), strict=True)
+    ]
+    return [row | {"value": None} if pd.isna(row["value"]) else row for row in rows]
+
+
+def over_seeds(table: pd.DataFrame, controls: Mapping[str, str]) -> pd.DataFrame:
+    """For each setting, class and metric of one grid: `mean`, `deviation` and `seeds`.
+
+    `gain` is the mean improvement over the protocol's control under the same seed, which has the same labels.
+    """
+    table = table[table["value"].notna()].fillna({"class": ""})
+    keys = [*SHARED_WITH_CONTROL, "class", "control"]
+    theirs = table.rename(columns={"protocol": "control", "value": "baseline"})[[*keys, "baseline"]]
+    theirs = theirs[theirs["control"].isin(controls.values())]
+    paired = table.assign(control=table["protocol"].map(lambda it: controls.get(it, ""))).merge(theirs, "left", keys)
+    paired["gain"] = (paired["value"] - paired["baseline"]) * np.where(paired["metric"].eq("mae"), -1, 1)
+    groups = paired.groupby([*AXES, "class", "metric"], dropna=False, sort=False)
+    return groups.agg(
+        mean=("value", "mean"),
+        deviation=("value", "std"),
+        seeds=("value", "size"),
+        gain=("gain", "mean"),
+        gain_deviation=("gain", "std"),
+        labels=("labels", "max"),
+    ).reset_index()

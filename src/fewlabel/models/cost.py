@@ -1,0 +1,68 @@
+"""How long a study's experiments will take, from a few timed steps of each network."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from fewlabel.data.batches import BatchSource
+from fewlabel.models.experiment import Experiment
+from fewlabel.models.protocols import CHECKS
+from fewlabel.objectives.base import Objective
+from fewlabel.train.loop import seconds_per_step
+
+MOST_TIMED_BATCH = {"cpu": 32, "cuda": 4096}
+FORWARD_SHARE = 0.3  # of a training step
+SECONDS_TO_SCORE = 1.0
+
+
+@dataclass
+class Cost:
+    """Adds experiments up. `encoders` has the key of each encoder that is counted, or that is trained already."""
+
+    encoders: set[str] = field(default_factory=set)
+    seconds: float = 0.0
+    _seconds_per_window: dict[object, float] = field(default_factory=dict)
+
+    def add(self, experiment: Experiment) -> None:
+        """Raises `UserError` for an experiment that cannot be run."""
+        recipe, subject, protocol = experiment.recipe, experiment.subject, experiment.cell.protocol
+        bench, most = experiment.bench(), MOST_TIMED_BATCH[experiment.device.type]
+        pool = experiment.pool() if experiment.pretrains else None
+        tests = experiment.tests(pool)
+        small = recipe.replaced(
+            pretraining=recipe.pretraining.replaced(batch_size=min(recipe.pretraining.batch_size, most)),
+            supervised=recipe.supervised.replaced(batch_size=min(recipe.supervised.batch_size, most)),
+        )
+        data, network = bench.development, (bench.architecture, subject.contract)
+
+        def supervised() -> tuple[Objective, BatchSource]:
+            predictor = bench.untrained()
+            return replace(bench, recipe=small).supervised(
+                predictor.features, predictor.head, data.windows.items, "trial"
+            )
+
+        seconds, learning = 0.0, self._timed(network, supervised)
+        if pool is not None:
+            pretrainer, key = replace(experiment.pretrainer(pool), recipe=small), experiment.encoder_key(pool)
+            windows, plan = len(pretrainer.windows), recipe.pretraining
+            each = self._timed((*network, recipe.objective, str(recipe.options)), pretrainer.prepare)
+            rounds = (key not in self.encoders) + (protocol == "class-aware")
+            seconds += rounds * plan.steps(windows) * min(plan.batch_size, windows) * each
+            self.encoders.add(key)
+        labelled, plan = len(data.windows.of(data.labelled)), recipe.supervised
+        items = sum(map(len, tests.values())) + len(subject.validation) * (1 + CHECKS * experiment.is_judged)
+        scored = items * labelled / len(data.labelled)
+        if protocol not in ("probe", "random"):
+            seconds += plan.steps(labelled) * min(plan.batch_size, labelled) * learning
+        if protocol not in ("scratch", "finetune"):
+            scored += labelled
+        crops = math.ceil(2 * subject.contract.samples / bench.architecture.crop) - 1
+        self.seconds += seconds + scored * crops * FORWARD_SHARE * learning + SECONDS_TO_SCORE
+
+    def _timed(self, key: object, prepare: Callable[[], tuple[Objective, BatchSource]]) -> float:
+        if key not in self._seconds_per_window:
+            objective, source = prepare()
+            if source.targets is not None:
+                source.targets.nan_to_num_()  # unlabelled items fill the batch
+            self._seconds_per_window[key] = seconds_per_step(objective, source) / source.size
+        return self._seconds_per_window[key]

@@ -1,0 +1,171 @@
+"""One point of a study's grid on one data set: what it needs, and what it scores."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fewlabel.core.errors import UserError, require_among
+from fewlabel.core.seeds import digest
+from fewlabel.data.development import Development
+from fewlabel.data.part import Part
+from fewlabel.data.subject import Subject, share_of
+from fewlabel.data.task import Task
+from fewlabel.data.windows import Windows
+from fewlabel.evaluate.metrics import Array
+from fewlabel.evaluate.scores import Answers, Figures, point_score
+from fewlabel.evaluate.tidy import tidy_scores
+from fewlabel.models.decision import answers_to, choose_thresholds, plain_thresholds, values_of
+from fewlabel.models.grid import CONTROLS, Cell, Grid, StudyBook
+from fewlabel.models.predictor import outputs_on
+from fewlabel.models.pretrainer import Pretrainer, recipe_architecture
+from fewlabel.models.protocols import Trial
+from fewlabel.models.recipes import Recipe, Training
+from fewlabel.models.workbench import Workbench
+from fewlabel.train.device import keep_resident_if_it_fits
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`subject` is the set that it learns labels from, and `sets` are all of the study's, by name."""
+
+    book: StudyBook
+    grid: Grid
+    cell: Cell
+    subject: Subject
+    sets: dict[str, Subject]
+    device: torch.device
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        book, cell = self.book, self.cell
+        chosen = {name: value for name in ("encoder", "views") if (value := getattr(cell, name))}
+        recipe = book.recipe(cell.method, self.subject.contract.kind, self.grid.changes | chosen)
+
+        def scaled(plan: Training, scale: float) -> Training:
+            size = min(plan.batch_size, book.most_batch_size or plan.batch_size)
+            return plan.replaced(epochs=plan.epochs * scale, batch_size=size)
+
+        return recipe.replaced(
+            views=recipe.views.at(1 if cell.strength is None else cell.strength),
+            pretraining=scaled(recipe.pretraining, book.pretraining_scale),
+            supervised=scaled(recipe.supervised, book.supervised_scale),
+        )
+
+    @property
+    def pretrains(self) -> bool:
+        return self.cell.protocol in CONTROLS
+
+    def pool(self) -> Part:
+        """The recordings that its encoder learns from. None is of a patient that the subject holds out."""
+        home, source = self.subject, self.cell.pretrain_on
+        names = self.sets if source == "all" else [require_among("set to pretrain on", source, [home.name, *self.sets])]
+        held_out = [home.validation, *home.tests.values()]
+        parts = [
+            home.training
+            if name == home.name
+            else self.sets[name].lent(self.sets[name].training, home.contract, held_out)
+            for name in names
+        ]
+        return share_of(Part.joined([part.pool() for part in parts]), self.cell.pretrain_fraction or 1, self.cell.seed)
+
+    def pretrainer(self, pool: Part) -> Pretrainer:
+        contract = self.subject.contract
+        return Pretrainer(self.recipe, contract, Windows(pool.signals, contract.samples), self.device, self.cell.seed)
+
+    def encoder_key(self, pool: Part) -> str:
+        """Equal for experiments that can share one pretrained encoder."""
+        recipe = self.recipe.model_dump_json(exclude={"supervised", "class_aware"})
+        return digest(recipe, self.subject.contract, self.cell.seed, *pool.table["fingerprint"], *pool.table["start"])
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for experiments that would do the same work, such as a control that several methods share."""
+        recipe, cell, grid = self.recipe, self.cell, self.grid
+        used = {"encoder", "crop", "crop_seconds"} | ({"supervised"} if cell.protocol == "scratch" else set())
+        plan = recipe.model_dump_json(include=None if self.pretrains else used)
+        point = cell._replace(method="", encoder="", views="")
+        return digest(plan, point, self.subject.name, grid.test_on, grid.validation, self.is_judged)
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether the validation part is scored during training with labels."""
+        wanted = self.grid.curves or self.recipe.supervised.keep == "best"
+        return wanted and len(self.subject.validation) > 0 and self.cell.protocol not in ("probe", "random")
+
+    def bench(self) -> Workbench:
+        subject, cell = self.subject, self.cell
+        settings = subject.settings.replaced(seed=cell.seed, label_fraction=cell.label_fraction)
+        data = Development.of(subject.training, subject.contract, settings)
+        if cell.protocol == "class-aware" and (self.recipe.objective != "tstcc" or data.task.kind == "number"):
+            raise UserError("the class-aware protocol needs TS-TCC, and labels that are classes")
+        return Workbench(data, self.recipe, recipe_architecture(self.recipe, subject.contract), self.device, cell.seed)
+
+    def tests(self, pool: Part | None) -> dict[str, Part]:
+        """By name, the parts to score on. No stage has seen any of their patients."""
+        home = self.subject
+        tests = home.tests
+        if self.grid.test_on == "sets":
+            seen = [home.training, home.validation, *([] if pool is None else [pool])]
+            others = (other for other in self.sets.values() if other.name != home.name and len(other.tests[other.name]))
+            tests = tests | {it.name: it.lent(it.tests[it.name], home.contract, seen) for it in others}
+        if not (tests := {name: part for name, part in tests.items() if len(part)}):
+            raise UserError("there is no test patient")
+        return tests
+
+    def run(self, checkpoints: Path) -> dict[str, Any]:
+        """Its `scores`, and what else it has to show. An encoder is trained only if it has no checkpoint."""
+        bench, pool, pretrained = self.bench(), None, None
+        outcome: dict[str, Any] = {"labels": len(bench.development.labelled), "scores": []}
+        if self.pretrains:
+            pretrainer = self.pretrainer(pool := self.pool())
+            keep_resident_if_it_fits(pretrainer.windows, self.device)
+            steps = self.recipe.pretraining.steps(len(pretrainer.windows))
+            pretrained, losses, health = pretrainer.run(steps, checkpoints / f"{self.encoder_key(pool)}.safetensors")
+            if health["collapsed"]:
+                raise UserError("the encoder collapsed")
+            outcome["losses"] = losses
+        task, validation = bench.development.task, self.subject.validation
+        keep_resident_if_it_fits(bench.development.windows, self.device)
+
+        def judge(network: nn.Module) -> float:
+            answers = _answers(task, validation, self._values(network, task, validation), plain_thresholds(task))
+            return (
+                -(point_score("mae", answers) or 0) if task.kind == "number" else point_score("macro_f1", answers) or 0
+            )
+
+        trial = Trial(bench, judge if self.is_judged else None)
+        network = trial.run(self.cell.protocol, pretrained)
+        outcome["curve"] = [[epoch, abs(score)] for epoch, score in trial.curve.items()]
+        tuned = plain_thresholds(task)
+        if len(validation):
+            truth = bench.development.truth
+            values, labels = self._values(network, task, validation), validation.table["label"].tolist()
+            tuned = choose_thresholds(task, values, task.truth(labels), truth.mean(0).clip(min=0.5 / len(truth)))
+        for name, part in self.tests(pool).items():
+            outcome["scores"] += [row | {"test_on": name} for row in self._scores(network, task, part, tuned, name)]
+        return outcome
+
+    def _scores(self, network: nn.Module, task: Task, part: Part, tuned: Array, name: str) -> list[Figures]:
+        """In another set, only the classes that both have count."""
+        labels, values = part.table["label"].tolist(), self._values(network, task, part)
+        sides = [_answers(task, part, values, thresholds) for thresholds in (plain_thresholds(task), tuned)]
+        classes, patients = np.array(task.classes + task.unknown_classes(labels)), part.table["person"].to_numpy()
+        if name not in self.subject.tests and task.kind != "number":
+            shared = np.flatnonzero(sides[0].truth[:, : task.outputs].any(0))
+            rows = sides[0].truth[:, shared].any(1) | (task.kind == "multilabel")
+            if not len(shared):
+                return []
+            sides, classes, patients = [it[np.ix_(rows, shared)] for it in sides], classes[shared], patients[rows]
+        return tidy_scores(task, classes.tolist(), sides[0], sides[1], patients)
+
+    def _values(self, network: nn.Module, task: Task, part: Part) -> Array:
+        return values_of(task, outputs_on([network], part, self.subject.contract, self.device, "Scoring")[0])
+
+
+def _answers(task: Task, part: Part, values: Array, thresholds: Array) -> Answers:
+    return answers_to(task, part.table["label"].tolist(), values, thresholds)

@@ -1,0 +1,108 @@
+"""What a study asks for: grids of settings, each of whose points is one experiment."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from fewlabel.core.books import Tables, merged, read_book
+from fewlabel.core.settings import Names, Positive, Strict
+from fewlabel.models.recipes import Book
+
+Value = TypeVar("Value")
+Axis = Annotated[
+    tuple[Value, ...], BeforeValidator(lambda it: it if isinstance(it, list | tuple) else [it]), Field(min_length=1)
+]
+Fraction = Annotated[float, Field(gt=0, le=1)]
+Protocol = Literal["scratch", "random", "probe", "finetune", "class-aware"]
+AxisName = Literal[
+    "data",
+    "test_on",
+    "method",
+    "encoder",
+    "views",
+    "strength",
+    "pretrain_on",
+    "pretrain_fraction",
+    "protocol",
+    "label_fraction",
+]
+
+CONTROLS = {"probe": "random", "finetune": "scratch", "class-aware": "scratch"}  # for each protocol that pretrains
+
+
+class Cell(NamedTuple):
+    """One point of a grid. An empty encoder or views means the recipe's own."""
+
+    method: str
+    encoder: str
+    views: str
+    strength: float | None
+    pretrain_on: str
+    pretrain_fraction: float | None
+    seed: int
+    protocol: Protocol
+    label_fraction: float
+
+
+class Grid(Strict):
+    """`pretrain_on` has sets' names, or `same`, `each` or `all` (pooled). `changes` are laid over each recipe."""
+
+    title: str = ""
+    data: Names = ()
+    method: Axis[str] = ("simclr",)
+    encoder: Axis[str] = ("",)
+    views: Axis[str] = ("",)
+    strength: Axis[NonNegativeFloat] = (1.0,)
+    pretrain_on: Axis[str] = ("same",)
+    pretrain_fraction: Axis[Fraction] = (1.0,)
+    seed: Axis[NonNegativeInt] = (0,)
+    protocol: Axis[Protocol] = ("scratch", "random", "probe", "finetune")
+    label_fraction: Axis[Fraction] = (1.0,)
+    test_on: Literal["home", "sets", "domains"] = "home"
+    validation: bool = True
+    curves: bool = False
+    changes: Tables = {}
+    columns: Axis[AxisName] = ("data", "pretrain_on", "test_on", "label_fraction")
+    skip: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(len(getattr(self, axis)) for axis in Cell._fields)
+
+    def cells(self, home: str, sets: list[str]) -> Iterator[Cell]:
+        """For the set `home` among `sets`. What pretraining alone varies is blank where there is none."""
+        spelt = {"same": [home], "each": sets}
+        sources = [name for source in self.pretrain_on for name in spelt.get(source, [source])]
+        cells = (
+            Cell._make(point)
+            for point in product(*(sources if it == "pretrain_on" else getattr(self, it) for it in Cell._fields))
+        )
+        blank: dict[str, Any] = {"views": "", "strength": None, "pretrain_on": "", "pretrain_fraction": None}
+        yield from dict.fromkeys(cell if cell.protocol in CONTROLS else cell._replace(**blank) for cell in cells)
+
+
+class StudyBook(Book):
+    """`data` has each set's `path`, `labels` and options. The `scale` values shrink a study to fit a machine."""
+
+    title: str = ""
+    data: dict[str, Tables] = {}
+    grids: Annotated[dict[str, Grid], Field(min_length=1)]
+    metric: Literal["macro_f1", "tuned_macro_f1", "macro_auroc", "accuracy"] = "macro_f1"
+    pretraining_scale: Positive = 1.0
+    supervised_scale: Positive = 1.0
+    most_batch_size: Annotated[int, Field(ge=2)] | None = None
+    most_items: PositiveInt | None = None
+    most_seeds: PositiveInt | None = None
+
+    @classmethod
+    def read(cls, name: str, *, quick: bool) -> "StudyBook":
+        """If `quick`, with its table of that name laid over it."""
+        tables = read_book(name)
+        smaller = tables.pop("quick", {"pretraining_scale": 0.1, "supervised_scale": 0.2, "most_seeds": 1})
+        return cls.checked(merged(tables, smaller) if quick else tables, name)
+
+    def active_grids(self) -> dict[str, Grid]:
+        return {name: it.replaced(seed=it.seed[: self.most_seeds]) for name, it in self.grids.items() if not it.skip}

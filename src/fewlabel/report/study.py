@@ -1,0 +1,96 @@
+"""The report of a study: for each grid a heat map, label-efficiency curves, results by class, and a table."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fewlabel.evaluate.tidy import AXES
+from fewlabel.report import study_plots as plots
+from fewlabel.report.page import write_page
+from fewlabel.report.verdict import METRIC_NAMES, Finding, number
+
+BY_CLASS = {"tuned_macro_f1": "tuned_f1", "macro_auroc": "auroc"}
+TABLED = ("macro_f1", "tuned_macro_f1", "macro_auroc", "accuracy", "mae")
+MOST_PLOTTED_CLASSES = 20
+DASHES = "Dashed lines had no pretraining."
+
+
+def write_study_report(path: Path, results: dict[str, Any]) -> None:
+    sections = [_section(grid, results["metric"]) for grid in results["grids"].values()]
+    findings = [section["finding"] for section in sections]
+    write_page(
+        path, "study.html", results=results, sections=sections, findings=findings, names=METRIC_NAMES, simulated=False
+    )
+
+
+def _section(grid: dict[str, Any], metric: str) -> dict[str, Any]:
+    section: dict[str, Any] = {"title": grid["title"], "problems": grid["problems"], "images": [], "rows": []}
+    if not grid["scores"]:
+        return section | {"finding": Finding(grid["title"], "Nothing could be run.", "", "warning")}
+    scores = pd.DataFrame(grid["scores"]).astype(dict.fromkeys(("deviation", "gain", "gain_deviation"), float))
+    overall = scores[scores["class"].eq("")]
+    metric = metric if overall["metric"].eq(metric).any() else "mae"
+    main, name = overall[overall["metric"].eq(metric)], METRIC_NAMES[metric]
+    varied = _varied(main)
+    across = [axis for axis in grid["columns"] if axis in varied]
+    down = [axis for axis in varied if axis not in across]
+
+    images = [
+        (plots.heat_map(main, down, across, lower_is_better=metric == "mae"), f"Test {name}, the mean over seeds.")
+    ]
+    if "label_fraction" in varied:
+        caption = f"Test {name} by the number of labels. {DASHES} Bands are one deviation over seeds."
+        images.append((plots.label_efficiency(main, varied, name), caption))
+    if grid["curves"]:
+        runs = pd.DataFrame(grid["curves"])
+        if runs["curve"].map(bool).any():
+            caption = f"Validation scores during training with labels, the mean over seeds. {DASHES}"
+            images.append((plots.convergence(runs[runs["curve"].map(bool)], varied), caption))
+        if runs["losses"].notna().any():
+            caption = "Pretraining, for one seed. Losses of different methods cannot be compared."
+            images.append((plots.pretraining(runs.dropna(subset="losses"), varied), caption))
+    by_class = scores[
+        scores["metric"].eq(BY_CLASS.get(metric, "f1")) & scores["label_fraction"].eq(scores["label_fraction"].max())
+    ]
+    for test, rows in by_class.groupby("test_on", sort=False) if main["test_on"].nunique() < 5 else ():
+        rows = rows[rows["class"].isin(rows["class"].unique()[:MOST_PLOTTED_CLASSES])]
+        score = "AUROC" if metric == "macro_auroc" else "F1"
+        caption = (
+            f"Each class's {score} on {test}, with the most labels. results.csv has its cases, precision and recall."
+        )
+        images.append((plots.heat_map(rows, _varied(rows), ["class"]), caption))
+
+    metrics = [it for it in TABLED if overall["metric"].eq(it).any()]
+    rows = [
+        {
+            "point": [plots.spelt(axis, it[axis].iloc[0]) for axis in varied],
+            "scores": it.set_index("metric").astype(object).where(pd.notna, None).to_dict("index"),
+        }
+        for _, it in overall.groupby(AXES, dropna=False, sort=False)
+    ]
+    facts = {"metric": metric, "metrics": metrics, "axes": varied, "seeds": int(main["seeds"].max())}
+    return section | facts | {"images": images, "rows": rows, "finding": _finding(grid["title"], main, varied, metric)}
+
+
+def _varied(scores: pd.DataFrame) -> list[str]:
+    """The axes that tell these rows apart. One that only follows from those before it is left out."""
+    varied: list[str] = []
+    for axis in ["protocol", *(axis for axis in AXES if axis != "protocol")]:
+        if len(scores.drop_duplicates([*varied, axis])) > (len(scores.drop_duplicates(varied)) if varied else 1):
+            varied.append(axis)
+    return sorted(varied, key=AXES.index) or ["protocol"]
+
+
+def _finding(title: str, scores: pd.DataFrame, varied: list[str], metric: str) -> Finding:
+    name, gains = METRIC_NAMES[metric], scores["gain"].dropna()
+    detail = f"The {name} runs from {number(scores['mean'].min())} to {number(scores['mean'].max())}."
+    if gains.empty:
+        return Finding(title, "No pretrained run has a control to compare with.", detail, "neutral")
+    best = scores.loc[gains.idxmax()]
+    headline = f"Pretraining scored better than its control in {gains.gt(0).sum()} of {len(gains)} settings."
+    detail += (
+        f" The gain runs from {number(gains.min(), '+')} to {number(gains.max(), '+')} "
+        f"({plots.label(best, varied)}). These are means over seeds, not tests of significance."
+    )
+    return Finding(title, headline, detail, "neutral")

@@ -1,0 +1,187 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import cli, page_text, tones
+from sklearn import metrics as oracle
+
+import fewlabel as fl
+from fewlabel.data.task import Task
+from fewlabel.evaluate.scores import Answers
+from fewlabel.evaluate.tidy import tidy_scores
+from fewlabel.models import experiment, pretrainer
+from fewlabel.models.grid import StudyBook
+
+KIND = np.arange(150) % 3
+RECIPE = """
+[common]
+pretraining = { epochs = 2, batch_size = 16 }
+supervised = { epochs = 4, least_steps = 0, batch_size = 16 }
+
+[grids.main]
+method = ["simclr", "byol"]
+label_fraction = [0.2, 1]
+curves = true
+
+[grids.again]
+protocol = "probe"
+"""
+
+
+def cohort(seed=0, names=("low", "mid", "high"), people="secret", **columns):
+    patients = [f"{people}{n // 3}" for n in range(150)]
+    x = tones(4 + 6 * KIND, seed, samples=64)
+    return fl.from_arrays(x, label=np.array(names)[KIND], patient=patients, rate=64, **columns)
+
+
+def study(text, data, folder, **options):
+    (folder / "mine.toml").write_text(text)
+    output = fl.study(folder / "mine.toml", data, out=folder / "out", device="cpu", quiet=True, **options)
+    return output, pd.read_csv(output.folder / "results.csv")
+
+
+@pytest.fixture
+def pretrainings(monkeypatch):
+    """The source of each pretraining that took a step."""
+    sources, train = [], pretrainer.train
+
+    def counted(objective, source, schedule, **options):
+        return train(
+            objective, source, schedule, **options, monitors=[lambda step: step == 1 and sources.append(source)]
+        )
+
+    monkeypatch.setattr(pretrainer, "train", counted)
+    return sources
+
+
+def test_a_study_pretrains_each_encoder_once_and_resumes_to_the_same_table(tmp_path, pretrainings, monkeypatch):
+    output, table = study(RECIPE, cohort(), tmp_path)
+    assert len(pretrainings) == 2
+    f1 = table[table["metric"].eq("macro_f1") & table["grid"].eq("main")].set_index(
+        ["method", "protocol", "label_fraction"]
+    )
+    assert len(f1) == 16
+    assert f1["labels"].unique().tolist() == [18, 96]
+    assert f1["value"]["simclr", "probe", 1] > 0.9
+    gains = (
+        pd.DataFrame(output.results["grids"]["main"]["scores"])
+        .query("metric == 'macro_f1'")
+        .set_index(f1.index.names)["gain"]
+    )
+    assert gains["byol", "finetune", 0.2] == pytest.approx(
+        f1["value"]["byol", "finetune", 0.2] - f1["value"]["byol", "scratch", 0.2]
+    )
+    page = page_text(output.report)
+    assert all(text in page for text in ("Labels", "Epoch", "Pretraining loss", "Each class", "high"))
+    assert "secret" not in page + (output.folder / "results.json").read_text()
+
+    run, calls = experiment.Experiment.run, []
+
+    def interrupted(self, checkpoints):
+        calls.append(self.key)
+        if len(calls) == 7:
+            raise KeyboardInterrupt
+        return run(self, checkpoints)
+
+    monkeypatch.setattr(experiment.Experiment, "run", interrupted)
+    (tmp_path / "b").mkdir()
+    with pytest.raises(KeyboardInterrupt):
+        study(RECIPE, cohort(), tmp_path / "b")
+    pd.testing.assert_frame_equal(study(RECIPE, cohort(), tmp_path / "b")[1], table)
+    assert len(pretrainings) == 4
+    assert len(calls) == 12 + 1  # the two methods share their four controls, and the second grid is a part of the first
+
+
+def test_sources_sizes_and_strengths_each_make_an_encoder_and_other_sets_are_scored_on_shared_classes(
+    tmp_path, pretrainings
+):
+    grids = """
+    [grids.sources]
+    data = "a"
+    protocol = "probe"
+    pretrain_on = ["each", "all"]
+    pretrain_fraction = [0.5, 1]
+    [grids.strict]
+    data = "a"
+    protocol = "probe"
+    strength = [1, 0.5]
+    test_on = "sets"
+    """
+    sets = {"a": cohort(), "b": cohort(1, ("low", "mid", "other"), "stranger")}
+    _, table = study(RECIPE.partition("[grids")[0] + grids, sets, tmp_path)
+    assert [len(source.pool) for source in pretrainings] == [48, 96, 48, 96, 96, 192, 96]
+    elsewhere = table[table["test_on"].eq("b") & table["strength"].eq(1)]
+    assert set(elsewhere["class"].dropna()) == {"low", "mid"}
+    assert elsewhere.set_index("metric")["value"]["accuracy"] > 0.9
+
+
+def test_no_encoder_learns_from_another_sets_copy_of_a_held_out_patient(tmp_path, pretrainings):
+    text = (
+        RECIPE.partition("[grids")[0]
+        + '[grids.a]\ndata = "a"\nprotocol = "probe"\npretrain_on = ["a", "same-ids", "copies"]'
+    )
+    everyone = {"split": ["train"] * 150}
+    sets = {"a": cohort(split=["test"] * 75 + ["val"] * 15 + ["train"] * 60), "same-ids": cohort(1, **everyone)}
+    study(text, sets | {"copies": cohort(people="alias", **everyone)}, tmp_path)
+    assert len(pretrainings[0].pool) == 60
+    assert [30 < len(source.pool) <= 60 for source in pretrainings[1:]] == [True, True]
+
+
+@pytest.mark.parametrize("name", ["ts-tcc", "simclr-vs-mae", "ecg-ood"])
+def test_each_papers_study_runs_in_its_quick_form(name, tmp_path):
+    text = f'extends = "{name}"\n[quick]\nmost_items = 24\nmost_batch_size = 8'
+    text += "\nsupervised_scale = 0.02\npretraining_scale = 1e-5"
+    text += "\ncommon.supervised.least_steps = 2" + '\ncommon.encoder = "compact"' * (name == "ecg-ood")
+    fractions = [grid for grid, it in StudyBook.read(name, quick=False).grids.items() if len(it.label_fraction) > 1]
+    text += "".join(f"\ngrids.{grid}.label_fraction = 0.5" for grid in fractions)
+    output, table = study(text, cohort(domain=np.arange(150) // 75), tmp_path, quick=True)
+    assert table["problem"].isna().all()
+    assert list(output.results["grids"]) == list(StudyBook.read(name, quick=False).grids)
+    if name == "ts-tcc":
+        pairs = table.query("grid == 'transfer'")[["data", "test_on"]].drop_duplicates().to_numpy().tolist()
+        assert pairs == [["data 0", "data 1"], ["data 1", "data 0"]]
+
+
+def test_the_command_lists_the_studies_and_prints_a_cost_without_writing(ecgs, tmp_path):
+    assert [line.split()[0] for line in cli("study", "--list").stdout.splitlines()] == [
+        "ecg-ood",
+        "simclr-vs-mae",
+        "ts-tcc",
+    ]
+    (tmp_path / "mine.toml").write_text(RECIPE)
+    data = "--data", f"mine={ecgs}", "--labels", ecgs / "labels.csv"
+    done = cli("study", tmp_path / "mine.toml", *data, "--dry-run", "--out", tmp_path / "out")
+    assert "12 experiments on 2 new encoders: about 0:0" in done.stderr, done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[grids.a]\nmethods = 'simclr'", "grids.a.methods: Extra inputs"),
+        ("[grids.a]\nmethod = 'cpc'", "no method in the mine recipe named 'cpc'"),
+        ("[grids.a]\nviews = 'wild'", "no set of views named 'wild'"),
+        ("[grids.a]\npretrain_on = 'b'", "no set to pretrain on named 'b'"),
+        ("[grids.a]\nlabel_fraction = 2", "less than or equal to 1"),
+        ("[grids.a]\n[methods.simclr.options]\ntemprature = 1", "no option of simclr named 'temprature'"),
+        ("[grids.a]\n[methods.simclr.options]\ntemperature = 0", "temperature: Input should be greater than 0"),
+        ("[grids.a]\nprotocol = 'class-aware'", "No experiment can be run. the class-aware protocol needs TS-TCC"),
+        ("title = 'nothing'", "grids: Field required"),
+    ],
+)
+def test_a_mistake_in_a_study_is_named_before_anything_is_written(text, message, tmp_path):
+    with pytest.raises(fl.UserError, match=message):
+        study(text, cohort(), tmp_path)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_studys_scores_agree_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    label = rng.integers(3, size=200)
+    truth = np.eye(3)[label]
+    values = (truth + rng.normal(size=truth.shape)).round(1)
+    answers = Answers(truth, values, np.eye(3)[values.argmax(1)])
+    rows = tidy_scores(Task(kind="class", classes=tuple("abc")), "abc", answers, answers, np.arange(200))
+    ours = {row["metric"]: row["value"] for row in rows if "class" not in row}
+    precision, recall, f1, _ = oracle.precision_recall_fscore_support(label, values.argmax(1), average="macro")
+    expected = [precision, recall, f1, oracle.average_precision_score(truth, values)]
+    assert [ours[f"macro_{name}"] for name in ("precision", "recall", "f1", "auprc")] == pytest.approx(expected)
