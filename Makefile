@@ -17,6 +17,8 @@ test: install
 
 bench: install
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/objectives.py
+	$(BIN)/python benchmarks/readers.py
 
 # DATA is a folder that holds ptbxl/ and har/har.npz: see docs/figures.md.
 accuracy: install

@@ -13,23 +13,30 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import torch
 
-from fewlabel.augment.views import STRENGTHS, Views
+from fewlabel.augment.views import Views
 from fewlabel.data.batches import BatchSource
+from fewlabel.data.recording import Recording
 from fewlabel.data.windows import Windows
+from fewlabel.models.recipes import Book
 from fewlabel.nets.encoder import Encoder
 from fewlabel.nets.layers import Standardise
 from fewlabel.objectives.simclr import SimCLR
 from fewlabel.train.device import choose_device, has_bfloat16, keep_resident_if_it_fits, synchronise
-from fewlabel.train.loop import Schedule, train
+from fewlabel.train.loop import train
+from fewlabel.train.schedule import Schedule
 
 WARM_UP = 5
 
 
 def ours(x, batch_size, steps, device, after_step):
-    windows = Windows(np.ascontiguousarray(x.transpose(0, 2, 1)), x.shape[-1])
+    windows = Windows(
+        [Recording.unbroken(record) for record in np.ascontiguousarray(x.transpose(0, 2, 1))], x.shape[-1]
+    )
     keep_resident_if_it_fits(windows, device)
     encoder = Encoder("xresnet1d50", Standardise(12, own_level=True), crop=250)
-    objective = SimCLR(encoder, Views(STRENGTHS["ecg", "pretraining"], 250, encoder.scale.deviation))
+    objective = SimCLR(
+        encoder, Views(Book.named("fewlabel").recipe("simclr", "ecg").views, 250, encoder.scale.deviation)
+    )
     source = BatchSource(windows, np.arange(len(x)), batch_size, device, seed=0)
     train(objective, source, Schedule(steps=steps, rate=1e-3), title="SimCLR", monitors=[after_step])
 

@@ -20,7 +20,7 @@ TIMES_LONGER = 20  # than any training item: no one answer can stand for such a 
 
 
 class Intake(Strict):
-    """`statements` are those that the training files needed. `longest` is the longest training item, in samples."""
+    """`statements` are those that the training files needed. `longest` is the longest labelled item, in samples."""
 
     contract: Contract
     statements: Statements
@@ -29,7 +29,8 @@ class Intake(Strict):
 
     @classmethod
     def of(cls, training: Part, contract: Contract, statements: Statements) -> "Intake":
-        longest = max(signal.samples for signal in training.signals)
+        labelled = training.where(training.table["label"].ne(""))
+        longest = max(signal.samples for signal in labelled.signals or training.signals)
         return Intake(contract=contract, statements=statements, covers=covers(training.table), longest=longest)
 
     def items(self, cohort: Cohort, timeline: bool | None = None) -> tuple[Part, pd.DataFrame]:

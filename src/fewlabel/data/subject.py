@@ -74,7 +74,10 @@ class Subject:
         """One of its parts for use with another set: in that one's `contract`, without anyone in `apart_from`."""
         if contract != self.contract:
             part, lost = replace(self.cohort, table=part.table).decoded(contract)
-            require_most_usable(pd.concat([part.table, lost]))
+            try:
+                require_most_usable(pd.concat([part.table, lost]))
+            except UserError as error:
+                raise UserError(f"{self.name} does not have the other set's channels and units: {error}") from None
         seen = Seen.of(Part.joined(apart_from).table, part.table[:0])
         seen = seen.replaced(patients=()) if self.settings.other_people else seen
         part = part.where(~seen.includes(part.table).groupby(part.table["person"]).transform("any"))

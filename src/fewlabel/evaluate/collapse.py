@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-NO_SPREAD, LITTLE_SPREAD = 1e-4, 0.02
+NO_SPREAD, LITTLE_SPREAD = 1e-4, 0.05
 ONE_DIRECTION = 1.5
 LEAST_KEPT = 0.5  # of an untrained network's figure, which data with few degrees of freedom keep low too
 

@@ -12,6 +12,8 @@ from fewlabel.nets.encoder import Encoder
 from fewlabel.nets.transformers import Block, PatchTransformer, learned
 from fewlabel.objectives.base import Pretraining
 
+QUIET = 0.02  # in deviations of the cohort; it keeps a constant channel finite
+
 
 def hidden_error(guess: Tensor, patches: Tensor, shown: Tensor) -> Tensor:
     """The mean squared error over `patches` (batch, length, values), but for those in `shown` (batch, count)."""
@@ -20,12 +22,25 @@ def hidden_error(guess: Tensor, patches: Tensor, shown: Tensor) -> Tensor:
 
 
 class MAE(Pretraining):
-    """`ratio` is the share of the patches that is hidden."""
+    """`ratio` is the share of the patches that is hidden.
 
-    def __init__(self, encoder: Encoder, views: Views, *, ratio: Share = 0.75, decoder_blocks: PositiveInt = 2) -> None:
+    With `shapes`, each channel of the target is standardised within its crop, so that quiet signals count as much as
+    loud ones.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        views: Views,
+        *,
+        ratio: Share = 0.75,
+        decoder_blocks: PositiveInt = 2,
+        shapes: bool = False,
+    ) -> None:
         super().__init__(encoder, views)
         if not isinstance(body := encoder.body, PatchTransformer):
             raise UserError(f"MAE hides patches, which {encoder.name} does not have. Use the encoder transformer.")
+        self.shapes = shapes
         self.shown = int(body.length * (1 - ratio) + 1e-9)
         if not 0 < self.shown < body.length:
             raise UserError(f"MAE's ratio of {ratio:g} shows {self.shown} of {body.length} patches. Change it.")
@@ -46,6 +61,9 @@ class MAE(Pretraining):
         return self.decoder(blanks.scatter(1, slots, tokens) + self.positions)[:, 1:]
 
     def forward(self, batch: Batch) -> Tensor:
-        patches = self.body.patches(self.encoder.scale(self.views(batch.x)))
+        x = target = self.encoder.scale(self.views(batch.x))
+        if self.shapes:
+            target = (x - x.mean(-1, keepdim=True)) / (x.std(-1, keepdim=True) + QUIET)
+        patches = self.body.patches(x)
         shown = torch.rand(patches.shape[:2], device=patches.device).argsort(1)[:, : self.shown]
-        return hidden_error(self.fill_in(patches, shown), patches, shown)
+        return hidden_error(self.fill_in(patches, shown), self.body.patches(target), shown)
