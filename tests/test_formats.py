@@ -29,18 +29,14 @@ import fewlabel as fl
 from fewlabel.data.contract import Contract
 from fewlabel.data.matching import FileMatcher
 from fewlabel.data.store import read_problems
-from fewlabel.readers import FORMATS
-from fewlabel.readers.clock import clock_of
 from fewlabel.readers.discover import discover
+from fewlabel.readers.formats import source_of
+from fewlabel.readers.formats.clock import clock_of
 from fewlabel.readers.source import Channel, Header
 
 ECG = twelve_leads()
 PAIR = ECG[:200, :2]
 SAMPLES = Path(__file__).parents[2] / "shared" / "data"
-
-
-def source_of(path):
-    return FORMATS[path.suffix.lower()](path)
 
 
 def read(path):
@@ -80,7 +76,7 @@ def test_one_signal_loads_equal_from_every_format(tmp_path, name):
     cohort = fl.load(tmp_path)
     assert [listing.header.rate for listing in cohort.listings.values()] == [100]
     part, _ = cohort.decoded(contract)
-    np.testing.assert_allclose(part.signals, [ECG], atol=1e-6)
+    np.testing.assert_allclose([it.stretches[0].values for it in part.signals], [ECG], atol=1e-6)
     assert part.table["row"].isna().all()
 
 

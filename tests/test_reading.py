@@ -8,7 +8,7 @@ from helpers import noise, write_record, write_records
 import fewlabel as fl
 from fewlabel.data import workers
 from fewlabel.data.contract import Contract, infer_contract
-from fewlabel.readers.wfdb import WfdbRecord
+from fewlabel.readers.formats.wfdb import WfdbRecord
 
 CONTRACT = Contract(kind="ecg", channels=("I", "II"), units=("mV", "mV"), rate=100, samples=300)
 

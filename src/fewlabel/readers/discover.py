@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from fewlabel.core.errors import UserError
-from fewlabel.readers import FORMATS
-from fewlabel.readers.family import recordings_among, suffix_of
+from fewlabel.readers.family import recordings_among
+from fewlabel.readers.formats import FORMATS, source_of, suffix_of
 from fewlabel.readers.source import Source
 
 RUN_MARKER = "run.json"
@@ -46,7 +46,7 @@ def discover(
             f"{data} holds no recordings{narrowed}. These formats are read: {', '.join(FORMATS)}. "
             "To see why a file is passed over, give it alone to `fewlabel inspect`."
         )
-    sources = {name: FORMATS[suffix_of(name)](root / name) for name in kept}
+    sources = {name: source_of(root / name) for name in kept}
     return Discovery(sources, [name for name in names if name not in sources], root)
 
 

@@ -8,14 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fewlabel.readers import FAMILIES, har, ts
-from fewlabel.readers.ecg_xml import ECG_ROOT
-from fewlabel.readers.table_kind import signal_tables
-from fewlabel.readers.text import glance
+from fewlabel.readers.formats import FAMILIES, har, suffix_of, ts
+from fewlabel.readers.formats.ecg_xml import ECG_ROOT
+from fewlabel.readers.formats.table_kind import signal_tables
+from fewlabel.readers.formats.text import glance
 
 FAMILY_OF = {suffix: family for family, formats in FAMILIES.items() for suffix in formats}
 ONLY_SIGNALS = ("wfdb", "edf", "hospital", "ts")  # the other families also hold labels, notes and results
-MARKS = {".xml": ECG_ROOT, ".ts": ts.TAG}  # what the start of a recording shows, where a suffix has other uses
+# What the start of a recording shows, where a suffix has other uses.
+MARKS = {".xml": ECG_ROOT, ".ts": ts.TAG, ".rec": re.compile(r"\A0 {7}")}
 PAPERWORK = re.compile(r"(readme|licen[cs]e|records|sha\d*sums)([\W_]\D*)?")
 NOT_A_RECORDING = re.compile(
     r"(.*[\W_])?(labels?|hypno(gram)?s?|annotations?|stages|events|predictions?|embeddings?|metadata)"
@@ -29,10 +30,6 @@ SMALLER, MORE = 20, 5
 class _Claim(NamedTuple):
     recordings: float
     bytes_each: float
-
-
-def suffix_of(name: str) -> str:
-    return name[name.rfind(".") :].lower()
 
 
 def recordings_among(root: Path, names: Sequence[str]) -> list[str]:

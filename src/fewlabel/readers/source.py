@@ -54,13 +54,15 @@ class Source(ABC):
         return None
 
 
-class Parsed(Source):
-    """A format whose header can be told only by parsing the whole file."""
-
+class File(Source):
     path: Path
 
     def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
+        self.path = path.absolute()  # wfdb would take some relative names for URLs
+
+
+class Parsed(File):
+    """A format whose header can be told only by parsing the whole file."""
 
     @abstractmethod
     def parse(self) -> tuple[Header, Sequence[NDArray[Any]]]:

@@ -15,8 +15,8 @@ from fewlabel.data.catalogue import Listing, catalogue
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.intake import Intake
 from fewlabel.data.items import Sheet
-from fewlabel.readers.arrays import Arrays
 from fewlabel.readers.discover import discover
+from fewlabel.readers.formats.arrays import Arrays
 from fewlabel.readers.labels import Found, found_labels
 
 PathLike = str | os.PathLike[str]

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from fewlabel.core.errors import UnusableFile
-from fewlabel.readers.labels.edf import DAY, Clock, Timeline
+from fewlabel.readers.formats.clock import DAY
 from fewlabel.readers.labels.found import Span
 from fewlabel.readers.labels.stages import EPOCH_SECONDS
+from fewlabel.readers.labels.timeline import Start, Timeline
 
 
-def aligned(spans: Sequence[Span], clock: Clock | None, recording: Timeline) -> list[Span]:
+def aligned(spans: Sequence[Span], clock: Start | None, recording: Timeline) -> list[Span]:
     """`spans`, which count from `clock`, counted from the recording's first sample."""
     offset = _offset(min(span.start for span in spans), max(span.end for span in spans), clock, recording)
     return [Span(start + offset, end + offset, label) for start, end, label in spans]
@@ -23,7 +24,7 @@ def require_same_length(seconds: float, recording: Timeline) -> None:
         )
 
 
-def _offset(first: float, last: float, clock: Clock | None, recording: Timeline) -> float:
+def _offset(first: float, last: float, clock: Start | None, recording: Timeline) -> float:
     def overlap(offset: float) -> float:
         return min(last + offset, recording.seconds) - max(first + offset, 0)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from fewlabel.core.files import read_text
-from fewlabel.readers.labels.folder import Folder, suffix_of
+from fewlabel.readers.formats import suffix_of
+from fewlabel.readers.labels.folder import Folder
 from fewlabel.readers.labels.found import Found
 from fewlabel.readers.sheet import BLANKS
 

@@ -1,17 +1,10 @@
 """The files under a data folder, as the sources of labels see them."""
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from fewlabel.readers import FORMATS
-from fewlabel.readers.labels import edf
-from fewlabel.readers.labels.edf import Timeline
-
-
-def suffix_of(name: str) -> str:
-    return name[name.rfind(".") :].lower()
+from fewlabel.readers.labels.timeline import Timeline, is_edf, timeline_of
 
 
 class Folder:
@@ -24,7 +17,7 @@ class Folder:
     @cached_property
     def annotation_files(self) -> set[str]:
         """The EDF and BDF files that hold no signal."""
-        names = [name for name in (*self.files, *self.others) if suffix_of(name) in edf.SUFFIXES]
+        names = [name for name in (*self.files, *self.others) if is_edf(name)]
         return {name for name in names if (timeline := self.timeline(name)) and not timeline.has_signals}
 
     @cached_property
@@ -33,20 +26,14 @@ class Folder:
 
     def own_annotations(self) -> dict[str, Timeline]:
         """The recordings that hold annotations themselves."""
-        names = [name for name in self.recordings if suffix_of(name) in edf.SUFFIXES]
+        names = [name for name in self.recordings if is_edf(name)]
         return {name: timeline for name in names if (timeline := self.timeline(name)) and timeline.annotations}
 
     def timeline(self, name: str) -> Timeline | None:
         """None for a file that cannot be read, which its own reader will report."""
         if name not in self._timelines:
             try:
-                self._timelines[name] = self._read(name)
+                self._timelines[name] = timeline_of(self.root / name)
             except Exception:  # format libraries raise all kinds on damaged files
                 self._timelines[name] = None
         return self._timelines[name]
-
-    def _read(self, name: str) -> Timeline:
-        if suffix_of(name) in edf.SUFFIXES:
-            return edf.read_timeline(self.root / name)
-        header = FORMATS[suffix_of(name)](self.root / name).describe()
-        return Timeline(header.samples / header.rate + sum(gap for _, gap in header.gaps) if header.rate else math.inf)

@@ -7,12 +7,15 @@ from collections.abc import Mapping
 
 from fewlabel.core.errors import UnusableFile, UserError, some
 from fewlabel.core.progress import say
-from fewlabel.readers.labels import edf, scoring_text, scoring_xml
-from fewlabel.readers.labels.folder import Folder, suffix_of
+from fewlabel.readers.formats import suffix_of
+from fewlabel.readers.formats.text import glance
+from fewlabel.readers.labels import scoring_text, scoring_xml
+from fewlabel.readers.labels.folder import Folder
 from fewlabel.readers.labels.found import Found, Span, of_spans
 from fewlabel.readers.labels.pairing import owners
 from fewlabel.readers.labels.scoring import Scoring, epochs_of, in_epochs, is_numbered, names_stages
 from fewlabel.readers.labels.stages import EPOCH_SECONDS, parse_codes
+from fewlabel.readers.labels.timeline import is_edf, timeline_of
 
 TEXT = (".txt", ".csv", ".tsv", ".hyp", ".eannot")
 CALLED_HYPNOGRAM = re.compile(r"(?i)(hypno|scoring|stag(e|ing)|nsrr|profusion|\.hyp$|\.eannot$)[^/]*$")
@@ -61,7 +64,7 @@ def _candidates(folder: Folder) -> set[str]:
     damaged = {
         name
         for name in (*folder.files, *folder.others)
-        if suffix_of(name) in edf.SUFFIXES and CALLED_HYPNOGRAM.search(name) and not folder.timeline(name)
+        if is_edf(name) and CALLED_HYPNOGRAM.search(name) and not folder.timeline(name)
     }
     return names | named | damaged | folder.annotation_files
 
@@ -93,15 +96,12 @@ def _scoring(folder: Folder, name: str, recording: str, has_codes: bool) -> Scor
 
 def _read(folder: Folder, name: str, surely: bool) -> Scoring | None:
     path, is_xml = folder.root / name, suffix_of(name) == ".xml"
-    if suffix_of(name) in edf.SUFFIXES:
-        timeline = folder.timeline(name) or edf.read_timeline(path)
+    if is_edf(name):
+        timeline = folder.timeline(name) or timeline_of(path)
         # The recording's own annotations are aligned too, with itself, so that any past its end are only dropped.
         return Scoring(timeline.annotations, timed=timeline.has_signals or bool(timeline.clock), clock=timeline.clock)
-    if not surely:
-        with path.open("rb") as file:
-            glance = file.read(GLANCE_BYTES).replace(b"\0", b"")
-        if not re.search(scoring_xml.SIGNS if is_xml else scoring_text.SIGNS, glance):
-            return None
+    if not surely and not re.search(scoring_xml.SIGNS if is_xml else scoring_text.SIGNS, glance(path, GLANCE_BYTES)):
+        return None
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"it is over {MOST_BYTES:,} bytes long")
     return scoring_xml.read_xml(path) if is_xml else scoring_text.read_table(path)

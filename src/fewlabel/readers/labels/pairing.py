@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from fewlabel.readers.labels.folder import Folder, suffix_of
+from fewlabel.readers.formats import suffix_of
+from fewlabel.readers.labels.folder import Folder
 
 # Words that say what a file is, rather than whose it is.
 ROLE = re.compile(

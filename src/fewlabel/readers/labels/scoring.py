@@ -6,10 +6,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fewlabel.core.errors import UnusableFile, UserError
+from fewlabel.readers.formats.clock import DAY
 from fewlabel.readers.labels.alignment import aligned, require_same_length
-from fewlabel.readers.labels.edf import DAY, Clock, Timeline
 from fewlabel.readers.labels.found import DIGITS, Span
 from fewlabel.readers.labels.stages import EPOCH_SECONDS, HOW_TO_STATE, UNSCORED, code_of, is_unscored, stage_of
+from fewlabel.readers.labels.timeline import Start, Timeline
 
 LONGEST_DAYS = 60
 JITTER = 0.1  # seconds by which a scoring program's times may miss the epochs' edges
@@ -21,7 +22,7 @@ class Scoring(NamedTuple):
 
     spans: Sequence[Span]
     timed: bool = True  # False for a bare list of stages
-    clock: Clock | None = None  # what the spans count from, if not the recording's first sample
+    clock: Start | None = None  # what the spans count from, if not the recording's first sample
     only_stages: bool = False  # False where other events may be among them
 
 

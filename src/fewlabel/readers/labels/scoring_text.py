@@ -7,14 +7,15 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 
 from fewlabel.core.files import read_text
-from fewlabel.readers.labels.edf import DAY, Clock
+from fewlabel.readers.formats.clock import DAY
 from fewlabel.readers.labels.found import Span
 from fewlabel.readers.labels.scoring import Scoring, listed
 from fewlabel.readers.labels.stages import code_of, is_unscored, stage_of
+from fewlabel.readers.labels.timeline import Start
 from fewlabel.readers.sheet import TITLE_ROWS
 
 # A stage's name, or nothing but a digit on each line.
-SIGNS = rb"(?i)stag|hypno|wake|\b(w|r|[ns][1-4]|n?rem\d?)\b|\A\W*(\d(\.0)?\s*\n-?)+[\d.\s]*\Z"
+SIGNS = r"(?i)stag|hypno|wake|\b(w|r|[ns][1-4]|n?rem\d?)\b|\A\W*(\d(\.0)?\s*\n-?)+[\d.\s]*\Z"
 STAGE_HEADER = re.compile(r"(sleep ?)?stag(es?|ing)( \w+)?|hypno(gram)?")
 EVENT_HEADER = re.compile(r"trial type|annotations?|description|event( type)?|label|score|value")
 ONSET_HEADERS = ("onset", "recording onset", "start", "start time", "start sec", "time", "seconds")
@@ -79,11 +80,11 @@ def _seconds(text: str) -> float:
     return float(text.replace(",", "."))
 
 
-def _times(onsets: Sequence[str]) -> tuple[list[float], Clock | None]:
+def _times(onsets: Sequence[str]) -> tuple[list[float], Start | None]:
     """Seconds, and the time of day that they count from if the column holds such times."""
     matches = [match for text in onsets if (match := TIME_OF_DAY.fullmatch(text))]
     if len(matches) < len(onsets):
         return list(map(_seconds, onsets)), None
     times = [3600 * int(match[1]) + 60 * int(match[2]) + float(match[3]) for match in matches]
     steps = [(after - before) % DAY for before, after in pairwise(times)]
-    return list(accumulate(steps, initial=0.0)), Clock(None, times[0])
+    return list(accumulate(steps, initial=0.0)), Start(None, times[0])

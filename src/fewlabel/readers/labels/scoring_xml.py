@@ -7,7 +7,7 @@ from fewlabel.readers.labels.found import Span
 from fewlabel.readers.labels.scoring import Scoring, listed
 from fewlabel.readers.labels.stages import EPOCH_SECONDS, code_of, parse_codes, stage_of
 
-SIGNS = rb"PSGAnnotation|CMPStudyConfig|SleepStage|ScoredEvent"
+SIGNS = r"PSGAnnotation|CMPStudyConfig|SleepStage|ScoredEvent"
 
 
 def read_xml(path: Path) -> Scoring | None:

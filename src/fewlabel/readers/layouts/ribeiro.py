@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from fewlabel.core.errors import UserError
+from fewlabel.readers.formats.hdf5 import opened
 from fewlabel.readers.layouts.layout import Layout, Prepared, published_table
 from fewlabel.readers.layouts.rhythms import CODES, rhythm_label
 
@@ -33,10 +34,8 @@ def _rhythms(root: Path) -> Prepared:
 
 
 def _count_exams(path: Path) -> int:
-    import h5py
-
     try:
-        with h5py.File(path, "r") as file:
+        with opened(path) as file:
             return len(file["tracings"])
     except (OSError, KeyError, TypeError) as error:
         raise UserError(f"{path} does not hold the published tracings ({error}). Download it again.") from None

@@ -11,11 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewlabel.core.errors import some
-from fewlabel.readers.clock import CLOCK_TIME, Clock, clock_of, seconds_of
-from fewlabel.readers.naming import seconds_per_unit
+from fewlabel.readers.formats.clock import CLOCK_TIME, Clock, clock_of, seconds_of
+from fewlabel.readers.formats.naming import seconds_per_unit
+from fewlabel.readers.formats.table_layout import MISSING, Column, Layout, layout_of
+from fewlabel.readers.formats.text import whole_text
 from fewlabel.readers.source import Channel, Header, Parsed
-from fewlabel.readers.table_layout import MISSING, Column, Layout, layout_of
-from fewlabel.readers.text import whole_text
 
 MOST_NAMELESS_COLUMNS = 64  # with more, each row is probably a recording
 MOST_GARBLED = 0.01  # the share of a channel's cells that may hold text, such as ERR, and count as missing

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewlabel.readers.source import Channel, Header, Source
+from fewlabel.readers.source import Channel, File, Header
 
 FIRST_FILE = re.compile(r"(^|/)body_acc_x_(train|test)\.txt$")
 CHANNELS = tuple(
@@ -19,13 +19,8 @@ CHANNELS = tuple(
 )
 
 
-class HarWindows(Source):
+class HarWindows(File):
     """Found by the file of its first channel."""
-
-    path: Path
-
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
 
     def describe(self) -> Header:
         lines = [line for line in self.path.read_bytes().splitlines() if line.strip()]

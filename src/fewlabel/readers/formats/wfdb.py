@@ -7,17 +7,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fewlabel.readers.source import Channel, Header, Source
+from fewlabel.readers.source import Channel, File, Header
 
 GAP = "~"  # stands for a missing segment or signal file
 
 
-class WfdbRecord(Source):
-    path: Path
-
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()  # wfdb would take some relative names for URLs
-
+class WfdbRecord(File):
     def describe(self) -> Header:
         header = self._call("read_header", self.path)
         parts, companions = [header], []

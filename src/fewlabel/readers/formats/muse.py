@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from fewlabel.readers.leads import Lead, lead_name, scaled
+from fewlabel.readers.formats.leads import Lead, lead_name, scaled
 
 OFFSETS = ("LeadTimeOffset", "LeadOffsetFirstSample", "FirstSampleBaseline")
 

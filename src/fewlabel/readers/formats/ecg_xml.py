@@ -6,10 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fewlabel.readers import aecg, muse
-from fewlabel.readers.leads import rhythm_strip
+from fewlabel.readers.formats import aecg, muse
+from fewlabel.readers.formats.leads import rhythm_strip
+from fewlabel.readers.formats.text import whole_text
 from fewlabel.readers.source import Header, Parsed
-from fewlabel.readers.text import whole_text
 
 DIALECTS = {"RestingECG": muse.strips, "AnnotatedECG": aecg.strips}
 # With the roots of Philips and CardioSoft, so that their files are refused by name rather than passed over.

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fewlabel.readers.formats.text import whole_text
 from fewlabel.readers.sheet import as_text, cleaned
 from fewlabel.readers.source import Channel, Header, Parsed, require_holdable
-from fewlabel.readers.text import whole_text
 
 TAG = re.compile(r"^\s*@(problemname|data)\b", re.IGNORECASE | re.MULTILINE)
 

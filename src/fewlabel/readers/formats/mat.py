@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fewlabel.readers.arrays import Stored
-from fewlabel.readers.hdf5 import nodes, opened
-from fewlabel.readers.variables import ArrayFile, Variables, held
+from fewlabel.readers.formats.arrays import Stored
+from fewlabel.readers.formats.hdf5 import nodes, opened
+from fewlabel.readers.formats.variables import ArrayFile, Variables, held
 
 NUMBERS = {"double", "single", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
 

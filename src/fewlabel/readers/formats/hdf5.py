@@ -8,10 +8,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from fewlabel.readers import tracings
-from fewlabel.readers.arrays import Stored
+from fewlabel.readers.formats import tracings
+from fewlabel.readers.formats.arrays import Stored
+from fewlabel.readers.formats.variables import ArrayFile, Variables, held
 from fewlabel.readers.source import Header
-from fewlabel.readers.variables import ArrayFile, Variables, held
 
 MOST_OBJECTS = 10_000
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fewlabel.readers.leads import LEAD_CODES, Lead, lead_name, rhythm_strip, scaled
+from fewlabel.readers.formats.leads import LEAD_CODES, Lead, lead_name, rhythm_strip, scaled
 from fewlabel.readers.source import Header, Parsed
 
 LEAD_CODE = re.compile(r"(?:5\.6\.3-9-|2:)(\d+)")  # in the schemes SCPECG and MDC

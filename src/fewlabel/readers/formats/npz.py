@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from fewlabel.readers.arrays import Stored
-from fewlabel.readers.variables import ArrayFile, Variables
+from fewlabel.readers.formats.arrays import Stored
+from fewlabel.readers.formats.variables import ArrayFile, Variables
 
 
 class NpyFile(ArrayFile):

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from fewlabel.readers.naming import words
-from fewlabel.readers.table_layout import Column, layout_of, number_of
-from fewlabel.readers.text import glance
+from fewlabel.readers.formats.naming import words
+from fewlabel.readers.formats.table_layout import Column, layout_of, number_of
+from fewlabel.readers.formats.text import glance
 
 SHEET_HEADER = re.compile(
     r"file( ?(name|path))?|path|record(ing)?( name)?|prediction|onset|duration|(start|end|stop)( .*)?"

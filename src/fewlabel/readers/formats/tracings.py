@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fewlabel.readers.leads import FROM_I_AND_II
+from fewlabel.readers.formats.leads import FROM_I_AND_II
 from fewlabel.readers.source import Channel, Header, require_holdable
 
 SHAPE = (4096, 12)

@@ -4,8 +4,8 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from fewlabel.readers.leads import Lead, lead_name, scaled
-from fewlabel.readers.naming import SECONDS
+from fewlabel.readers.formats.leads import Lead, lead_name, scaled
+from fewlabel.readers.formats.naming import SECONDS
 
 
 def strips(root: Element) -> list[tuple[float, list[Lead]]]:

@@ -4,7 +4,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewlabel.core.errors import some
-from fewlabel.readers.arrays import COLUMNS, MOST_NAMELESS_CHANNELS, Arrays, Stored
-from fewlabel.readers.clock import Clock, clock_of
-from fewlabel.readers.naming import roles, seconds_per_unit, words
+from fewlabel.readers.formats.arrays import COLUMNS, MOST_NAMELESS_CHANNELS, Arrays, Stored
+from fewlabel.readers.formats.clock import Clock, clock_of
+from fewlabel.readers.formats.naming import roles, seconds_per_unit, words
 from fewlabel.readers.sheet import as_text
-from fewlabel.readers.source import Header, Source, require_holdable
+from fewlabel.readers.source import File, Header, require_holdable
 
 Variables = Mapping[str, Stored]  # by path; an attribute's is that of its owner, a slash, and its name
 
@@ -38,14 +37,10 @@ class _Content(NamedTuple):
     times: tuple[str, Stored] | None = None
 
 
-class ArrayFile(Source):
+class ArrayFile(File):
     """One recording, or many records, in a format of named arrays."""
 
-    path: Path
     records_first = True  # whether custom puts the records on the first of three axes
-
-    def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
 
     @abstractmethod
     def variables(self) -> Variables:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from fewlabel.readers.clock import CLOCK_TIME, is_epoch
-from fewlabel.readers.naming import Role, is_unit, name_and_unit, roles, seconds_per_unit
+from fewlabel.readers.formats.clock import CLOCK_TIME, is_epoch
+from fewlabel.readers.formats.naming import Role, is_unit, name_and_unit, roles, seconds_per_unit
 from fewlabel.readers.sheet import BLANKS
 
 HEAD_LINES = 400
