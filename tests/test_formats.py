@@ -1,10 +1,12 @@
 import os
 import tarfile
+import zipfile
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pandas as pd
+import pydicom
 import pytest
 from writers import (
     HAR_CHANNELS,
@@ -135,6 +137,11 @@ def test_cosmetic_edf_faults_and_a_dummy_channel_are_tolerated(tmp_path, micro):
     np.testing.assert_allclose(values[0, :, 0], PAIR[:, 0], atol=1e-9)
 
 
+def test_an_edf_may_be_named_rec(tmp_path):
+    write_edf(tmp_path / "a.rec", ECG)
+    np.testing.assert_allclose(read(discover(tmp_path).sources["a.rec"].path)[1][0], ECG, atol=1e-9)
+
+
 def test_biosemi_triggers_are_not_a_channel(tmp_path):
     assert names(read(write_edf(tmp_path / "a.bdf", PAIR, names=("Cz", "Status")))[0]) == ("Cz",)
 
@@ -183,6 +190,10 @@ TABLES = {
     "windows": ("t, a, b\r\n" + rows("{t}, {a}, {b}\r"), NAMED, 50),
     "labels": ("subject_id,a,note,b,activityID,Label,y,empty\n" + rows("7,{a},ok,{b},{i},2,1,"), NAMED, None),
     "empatica": ("1495437325.0, 1495437325.0\n32.0, 32.0\n" + rows("{a},{b}"), NAMELESS, 32),
+    "unnamed codes": (rows("1600,{t},{a},{b},3;"), NAMELESS, None),
+    "oddly named codes": ("who,t,a,b,exercise\n" + rows("4,{t},{a},{b},0"), NAMED, 50),
+    "oddly named clocks": ("ticks,X_Value,a,b,uptime (ms)\n" + rows("{i},{t},{a},{b},{ms}"), NAMED, 50),
+    "bracketed units": ("t,a,b\ns,m/(s^2),[µV]\n" + rows("{t},{a},{b}"), (("a", "m/s^2"), ("b", "µV")), 50),
     "not time": ("T3,T (°C)\n" + rows("{a},{b}"), (("T3", ""), ("T", "°C")), None),
 }
 
@@ -225,6 +236,24 @@ def test_dropouts_keep_true_time(tmp_path):
     header, values = read(tmp_path / "a.csv")
     assert (header.rate, header.gaps) == (50, ((2.06, 600),))
     np.testing.assert_allclose(values.ravel(), np.insert(PAIR[:, 0], 50, [np.nan] * 3))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.npz"])
+def test_dropouts_keep_true_time_where_it_has_no_unit(tmp_path, name):
+    columns = {"time": 5123 + 20 * np.r_[0:50, 350:500], "a": PAIR[:, 0]}
+    if name == "a.csv":
+        pd.DataFrame(columns).to_csv(tmp_path / name, index=False)
+    else:
+        write_arrays(tmp_path / name, **columns)
+    header, values = read(tmp_path / name)
+    assert header.rate is None
+    np.testing.assert_allclose(values.ravel(), np.insert(PAIR[:, 0], 50, [np.nan] * 300))
+
+
+@pytest.mark.parametrize("columns", ["I,aVF", "acc_x,acc_z", "ch7,ch8", "a,b (g)", "a,SpO2"])
+def test_a_dead_or_slow_sensor_is_not_taken_for_a_code(tmp_path, columns):
+    path = text_file(tmp_path / "a.csv", f"{columns}\n" + rows("{a},97" if "SpO2" in columns else "{a},0"))
+    assert len(read(path)[0].channels) == 2
 
 
 def test_clock_times_pass_midnight(tmp_path):
@@ -270,7 +299,7 @@ def test_rows_may_share_a_coarse_timestamp():
         ("Some words\nand more\n", "no column of numbers"),
         ("time,label\n" + rows("{t},{i}"), "no column is a channel: time, label"),
         ("time,a\n" + rows("{t},{a}") * 2, "time runs backward at sample 201"),
-        ("time,a\n" + rows("{ms},{a}") + "9000,1\n", "skips samples and has no unit"),
+        ("time,a\n" + rows("{ms},{a}") + "900000,1\n", "long gaps and no unit"),
         ("time,a\n" + "".join(f"{i // 5 / 10 + i % 5 / 1e4},1\n" for i in range(500)), "too irregular"),
         ("time,a\n" + rows("10:{i:02},{a}", PAIR[:50]), "not all ISO times"),
         ("subject,a\n" + rows("1,{a}") + rows("2,{a}"), "names 2 people"),
@@ -349,6 +378,19 @@ def test_a_cohort_in_any_array_format(tmp_path, name, shape):
 def test_ambiguous_arrays_are_refused(tmp_path, name, arrays, message):
     with pytest.raises(ValueError, match=message):
         read(write_arrays(tmp_path / name, **arrays))
+
+
+def test_channel_names_do_not_carry_the_files_number(tmp_path):
+    a, b = PAIR.T[..., None]
+    write_arrays(tmp_path / "97.mat", X097_DE_time=a, X097_FE_time=b, X097RPM=1796)
+    write_arrays(tmp_path / "99.mat", X098_DE_time=b, X098_FE_time=b, X099_DE_time=a, X099_FE_time=b)
+    write_arrays(tmp_path / "B028_0.mat", X048_DE_time=a)
+    for name, count in {"97.mat": 2, "99.mat": 2, "B028_0.mat": 1}.items():
+        header, values = read(tmp_path / name)
+        assert names(header) == ("DE_time", "FE_time")[:count]
+        np.testing.assert_array_equal(values[0], PAIR[:, :count])
+    with pytest.raises(ValueError, match="could be the signal"):
+        read((tmp_path / "99.mat").rename(tmp_path / "normal.mat"))
 
 
 def test_a_matlab_struct(tmp_path):
@@ -467,6 +509,29 @@ def test_limb_leads_are_derived_and_free_text_names_no_channel(tmp_path, name, w
     np.testing.assert_allclose(values[0, :, -4:], ECG[:, 2:6], atol=1e-9)
 
 
+def test_a_negative_muse_gain_is_no_gain(tmp_path):
+    text = write_muse(tmp_path / "a.xml", ECG).read_text("latin-1")
+    header, values = read(text_file(tmp_path / "a.xml", text.replace(">0,5<", ">-10<")))
+    assert {channel.unit for channel in header.channels} == {""}
+    np.testing.assert_allclose(values[0, :, 0], 2000 * ECG[:, 0])
+
+
+def test_the_inverted_lead_of_an_aecg_keeps_its_sign(tmp_path):
+    assert names(read(write_aecg(tmp_path / "a.xml", PAIR, names=("V1", "AVRneg")))[0]) == ("V1", "-aVR")
+
+
+def test_dicom_zeros_are_samples_and_late_leads_are_refused(tmp_path):
+    dataset = pydicom.dcmread(path := write_dicom(tmp_path / "a.dcm", ECG))
+    rhythm = dataset.WaveformSequence[1]
+    rhythm.WaveformPaddingValue = b"\0\0"
+    dataset.save_as(path)
+    np.testing.assert_allclose(read(path)[1][0], ECG, atol=1e-9)
+    rhythm.ChannelDefinitionSequence[3].ChannelOffset = 2.5
+    dataset.save_as(path)
+    with pytest.raises(ValueError, match="starts after the others"):
+        read(path)
+
+
 def test_dicom_padding_is_missing(tmp_path):
     signal = np.where(np.arange(1000)[:, None] < 10, np.nan, ECG)
     np.testing.assert_allclose(read(write_dicom(tmp_path / "a.dcm", signal))[1][0], signal, atol=1e-9)
@@ -502,6 +567,9 @@ CLUTTER = {
     "numbers.csv": "nr,befund\n" + rows("{i},1"),
     "people.tsv": "participant_id\tweight\n" + rows("{ms}\t{a}"),
     "out.csv": "file,prediction,p_a\n" + rows("r{i},a,{a}"),
+    "one.csv": "file,row,prediction,p_a\n" + rows("x.npz,{i},a,{a}"),
+    "results.csv": "method,metric,value,low,high,problem\n" + rows("simclr,f1,{a},{b},{a},"),
+    "tape.rec": "%rec: Book\n",
     "settings.xml": "<settings/>",
 }
 
@@ -585,6 +653,15 @@ def test_one_table_is_found_among_many_sheets(tmp_path):
     for number in range(300):
         text_file(tmp_path / f"{number}.csv", "start,end,label\n0,1,a\n")
     assert list(discover(write_table(tmp_path / "a.csv", ECG).parent).sources) == ["a.csv"]
+
+
+def test_embeddings_are_not_recordings(tmp_path):
+    write_arrays(tmp_path / "a.npz", signal=ECG)
+    with zipfile.ZipFile(tmp_path / "features.npz", "w") as archive:
+        for name in ("embedding", "file", "problem"):
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, ECG)
+    assert discover(tmp_path).others == ["features.npz"]
 
 
 def test_labels_beside_arrays_are_not_recordings(tmp_path):

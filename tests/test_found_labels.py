@@ -5,10 +5,13 @@ import time
 
 import edfio
 import numpy as np
+import pandas as pd
 import pytest
 import wfdb
 
+import fewlabel as fl
 from fewlabel.core.errors import UserError, cause_of
+from fewlabel.core.settings import Reading
 from fewlabel.readers.labels import found_labels
 from fewlabel.readers.labels.beats import AFTER, BEFORE
 from fewlabel.readers.labels.stages import stage_of
@@ -67,7 +70,7 @@ def profusion_xml(codes, seconds=30):
 def find(root, suffix=".edf", codes=None):
     names = sorted(path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file())
     files = [name for name in names if name.endswith(suffix)]
-    return found_labels(root, files, [name for name in names if name not in files], codes)
+    return found_labels(root, files, [name for name in names if name not in files], Reading(stage_codes=codes))
 
 
 def starts(found):
@@ -179,7 +182,7 @@ def test_ambiguous_pairs_and_differing_scorers_are_problems(tmp_path):
     ambiguous = dict.fromkeys(["east/a.edf", "west/a.edf"], "ambiguous hypnogram")
     assert causes(find(tmp_path)) == {**ambiguous, "b.edf": "hypnograms that differ"}
     # Nor does leaving one recording out hand the hypnogram to the other.
-    found = found_labels(tmp_path, ["east/a.edf", "scores/a.edf"], ["west/a.edf"])
+    found = found_labels(tmp_path, ["east/a.edf", "scores/a.edf"], ["west/a.edf"], Reading())
     assert causes(found) == {"east/a.edf": "ambiguous hypnogram"}
 
 
@@ -194,6 +197,7 @@ def test_ambiguous_pairs_and_differing_scorers_are_problems(tmp_path):
         ("a.csv", "Epoch;Stage\n1;W\n2;W\n3;N3\n4;\n5;R\n"),
         ("a.csv", "start,end,label\n0,60,W\n60,90,N3\n120,150,R\n"),
         ("a_hypnogram.txt", "onset stage\n0 W\n60 N3\n90 ?\n120 R\n"),
+        ("a.csv", "onset_s,duration_s,stage\n0,60,W\n60,30,N3\n120,30,R\n"),
         ("a_hypnogram.csv", "onset,stage\n0,W\n30,W\n60,N3\n120,R\n"),
         (
             "a_hypnogram.txt",
@@ -210,6 +214,23 @@ def test_hypnograms_as_xml_and_text(tmp_path, name, text):
     write(tmp_path / name, text)
     found = find(tmp_path)
     assert (starts(found), found.used) == (EPOCHS, (name,))
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line"),
+    [
+        ("a.csv", "Timestamp,Stage", "{:%H:%M:%S},{}"),
+        ("a.csv", "Date,Clock,Stage", "04.03.20,{:%I:%M:%S %p},{}"),
+        ("a.csv", "Start Time,Stage", "{:%Y-%m-%d %H:%M:%S},{}"),
+        ("a_Sleep profile.txt", "Start Time: 04.03.2020 22:00:30\nRate: 30 s\n", "{:%H:%M:%S},000; {}"),
+    ],
+)
+def test_times_of_day_place_a_hypnogram_that_starts_late(tmp_path, name, header, line):
+    write_edf(tmp_path / "a.edf", 150)
+    night = [(30, "W"), (60, "W"), (90, "N2"), (120, "REM")]
+    lines = [line.format(EVENING + dt.timedelta(seconds=start), stage) for start, stage in night]
+    write(tmp_path / name, "\n".join([header, *lines]))
+    assert starts(find(tmp_path)) == night
 
 
 def test_a_hypnogram_beside_a_wfdb_record(tmp_path):
@@ -247,6 +268,7 @@ def test_numbers_need_a_scheme(tmp_path, name):
         ("a.xml", profusion_xml([0] * 5)[:-9], "unreadable hypnogram"),
         ("a.xml", '<!DOCTYPE a [<!ENTITY b "0">]>' + profusion_xml(["&b;"] * 5), "unreadable hypnogram"),
         ("a_stages.csv", "epoch,stage\n1,W\n3,W\n", "unreadable hypnogram"),
+        ("a_stages.csv", "epoch,stage\n2,W\n3,W\n4,W\n5,W\n", "unreadable hypnogram"),
         ("a_stages.txt", "0 30 W\n30 60 W\n", "unreadable hypnogram"),
         ("a-hypnogram.edf", "cut short", "unreadable hypnogram"),
     ],
@@ -266,6 +288,8 @@ def test_other_files_beside_a_recording_are_not_hypnograms(tmp_path):
     write(tmp_path / "a.csv", "0\n1\n" * 300)
     write(tmp_path / "a.xml", "<device/>")
     write(tmp_path / "a_events.tsv", "onset\tduration\tvalue\n1\t0.5\t1\n2\t0.5\t2\n")
+    write(tmp_path / "a_stages.csv", "file,start,end,prediction,p_W\na.edf,0,30,W,0.9\n")
+    write(tmp_path / "a_events.txt", "22:00:10;Patient awake\n22:01:00;Cable loose\n")
     assert find(tmp_path) is None
 
 
@@ -321,6 +345,40 @@ def test_one_kind_of_event_does_not_hide_class_folders(tmp_path):
     assert find(tmp_path).origin == "class folders"
 
 
+def write_wearable(path, time=None, **columns):
+    """Ten seconds at 10 Hz. Each of `columns` has a value for each fifth of that."""
+    table = pd.DataFrame({"time": np.arange(100) / 10 if time is None else time, "acc": np.sin(np.arange(100))})
+    table.assign(**{name: np.repeat(values, 20) for name, values in columns.items()}).to_csv(path, index=False)
+
+
+def spans_in(cohort):
+    assert {channel.name for channel in cohort.channels()} == {"acc"}
+    return cohort.table[["start", "end", "label"]].to_numpy().tolist()
+
+
+def test_runs_of_a_label_column_are_spans_in_true_time(tmp_path, capsys):
+    seconds = np.r_[0:20, 620:700] / 10
+    activity, codes = ["walk", "walk", "", "none", "none"], [1, 1, 1, 2, 2]
+    write_wearable(tmp_path / "a.csv", seconds, activity_id=codes, Activity=activity, exercise=codes)
+    assert spans_in(fl.load(tmp_path)) == [[0, 2, "walk"], [62, 64, "walk"], [66, 70, "none"]]
+    assert "column Activity, not activity_id" in capsys.readouterr().err
+    assert spans_in(fl.load(tmp_path, label_column="exercise")) == [[0, 2, "1"], [62, 66, "1"], [66, 70, "2"]]
+    for name, message in {"acc": "read as a channel", "absent": "No recording has a column"}.items():
+        with pytest.raises(UserError, match=message):
+            fl.load(tmp_path, label_column=name)
+
+
+def test_a_label_column_needs_a_rate_only_if_it_changes(tmp_path, capsys):
+    for name in "ab":
+        write_wearable(tmp_path / f"{name}.csv", 100 * np.arange(100), label=[name] * 5)
+    table = fl.load(tmp_path).table
+    assert (table["label"].tolist(), table["start"].isna().all()) == (["a", "b"], True)
+    write_wearable(tmp_path / "b.csv", 100 * np.arange(100), label=list("aabbb"))
+    assert not fl.load(tmp_path).table["label"].any()
+    assert "--rate" in capsys.readouterr().err
+    assert spans_in(fl.load(tmp_path, rate=10)) == [[0, 10, "a"], [0, 4, "a"], [4, 10, "b"]]
+
+
 def in_folders(folders, count=4):
     return [
         f"{folder}/r{place}_{number}.npy" for place, folder in enumerate(folders.split()) for number in range(count)
@@ -333,13 +391,13 @@ def in_folders(folders, count=4):
 )
 def test_class_folders(tmp_path, folders):
     files = [f"unpacked/{name}" for name in in_folders(f"{folders} unlabelled")]
-    table = found_labels(tmp_path, files, []).table
+    table = found_labels(tmp_path, files, [], Reading()).table
     assert list(table) == ["file", "label", "problem"]
     assert table["label"].value_counts().to_dict() == dict.fromkeys(folders.split(), 4)
 
 
 def test_class_folders_within_splits(tmp_path):
-    table = found_labels(tmp_path, in_folders("train/a train/b Validation/a test/b", 2), []).table
+    table = found_labels(tmp_path, in_folders("train/a train/b Validation/a test/b", 2), [], Reading()).table
     assert (table["split"] + "/" + table["label"]).unique().tolist() == ["val/a", "test/b", "train/a", "train/b"]
 
 
@@ -354,11 +412,30 @@ def test_class_folders_within_splits(tmp_path):
     ],
 )
 def test_other_folders_are_not_classes(tmp_path, files):
-    assert found_labels(tmp_path, files, []) is None
+    assert found_labels(tmp_path, files, [], Reading()) is None
+
+
+@pytest.mark.parametrize(
+    ("path", "patient_from", "classes"),
+    [
+        ("{kind}/{who}/{task}.npy", "folder", {"ill", "well"}),
+        ("train/{kind}/{who}/{task}.npy", "^(.*)/", {"ill", "well"}),
+        ("{who}/{kind}/{task}.npy", "^[^/]+/", {"ill", "well"}),
+        ("{kind}/{who}_{task}.npy", "([a-z]+)_", {"ill", "well"}),
+        ("{who}/{who}_{task}.npy", "folder", None),
+        ("{who}/{who}_{task}.npy", "^[^/]+", None),
+        ("{who}/{who}_{task}.npy", "([a-z]+)_", None),
+    ],
+)
+def test_a_patients_folder_is_passed_over(tmp_path, path, patient_from, classes):
+    people = {"ann": "ill", "bob": "ill", "cy": "well", "di": "well"}
+    files = [path.format(who=who, kind=people[who], task=task) for who in people for task in ("rest", "walk", "run")]
+    found = found_labels(tmp_path, files, [], Reading(patient_from=patient_from))
+    assert (found and set(found.table["label"])) == classes
 
 
 def test_many_files_with_no_labels_are_passed_quickly(tmp_path):
     files = [f"{number // 100}/{number}.npy" for number in range(20_000)]
     began = time.process_time()
-    assert found_labels(tmp_path, files, [f"notes/about_{number}.txt" for number in range(20_000)]) is None
+    assert found_labels(tmp_path, files, [f"notes/about_{number}.txt" for number in range(20_000)], Reading()) is None
     assert time.process_time() - began < 10

@@ -1,5 +1,6 @@
 """Sheets for public sets, from small folders in their publishers' layouts."""
 
+import shlex
 import subprocess
 import sys
 
@@ -7,9 +8,12 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from test_found_labels import NIGHT, nsrr_xml, profusion_xml, write, write_edf, write_wfdb
+import writers
+from test_found_labels import NIGHT, NSRR_NIGHT, nsrr_xml, profusion_xml, write, write_edf, write_wfdb
 
+import fewlabel as fl
 from fewlabel.core.errors import UserError
+from fewlabel.readers.layouts import LAYOUTS
 from fewlabel.workflows.sheet import sheet
 
 DATABASE = """ecg_id,patient_id,age,sex,site,device,scp_codes,strat_fold,filename_lr,filename_hr
@@ -174,3 +178,100 @@ def test_uci_har(tmp_path):
     write(root / "test/y_test.txt", "1\n1\n")
     with pytest.raises(UserError, match="for each line"):
         sheet("uci-har", tmp_path)
+
+
+# Whole sets, with signals and with what their publishers put beside them.
+
+PEOPLE = range(10)
+
+
+def noise(seed, *shape):
+    return np.random.default_rng(seed).normal(0, 0.2, shape)
+
+
+def whole_ptbxl(root):
+    lines = [DATABASE.partition("\n")[0]]
+    for n in PEOPLE:
+        files = f"records100/00000/{n}_lr", f"records500/00000/{n}_hr"
+        codes = {"IMI" if n % 2 else "LVH": 100.0}
+        lines.append(f"{n},{n}.0,50.0,1,0.0,CS-12,{codes},{n + 1},{','.join(files)}")
+        for file, rate in zip(files, (100, 500), strict=True):
+            writers.write_wfdb(root / f"{file}.hea", writers.twelve_leads(rate, n), rate)
+    write(root / "ptbxl_database.csv", "\n".join(lines))
+    write(root / "scp_statements.csv", ",diagnostic_class\nLVH,HYP\nIMI,MI\n")
+
+
+def whole_chapman(root):
+    for n in PEOPLE:
+        path = writers.write_wfdb(root / f"WFDBRecords/01/010/JS{n:05}.hea", writers.twelve_leads(500, n), 500)
+        write(path, path.read_text() + f"#Dx: {164889003 if n % 2 else 426177001}\n")
+
+
+def whole_chapman_figshare(root):
+    rows = [(f"MUSE_2018011{n}_1", "AFIB" if n % 2 else "SB", "NONE") for n in PEOPLE]
+    for n, (name, *_) in enumerate(rows):
+        table = pd.DataFrame(1000 * writers.twelve_leads(500, n), columns=writers.LEADS)
+        write(root / f"ECGData/{name}.csv", table.to_csv(index=False))
+        write(root / f"ECGDataDenoised/{name}.csv", table.to_csv(index=False, header=False))
+    pd.DataFrame(rows, columns=["FileName", "Rhythm", "Beat"]).to_excel(root / "Diagnostics.xlsx")
+
+
+def whole_ribeiro(root):
+    writers.write_tracings(root / "ecg_tracings.hdf5", [writers.twelve_leads(4000, n) for n in PEOPLE])
+    lines = "".join(f"0,0,0,0,{n % 2},0\n" for n in PEOPLE)
+    write(root / "annotations/gold_standard.csv", f"1dAVb,RBBB,LBBB,SB,AF,ST\n{lines}")
+    write(root / "attributes.csv", "age,sex\n" + "34,M\n" * len(PEOPLE))
+
+
+def whole_mitdb(root):
+    for record in (100, 101, 102, 103, 106, 108, 109, 112, 114, 201, 202):
+        write_wfdb(root / str(record), [(100 * beat, "NV"[beat % 2], "") for beat in range(1, 9)])
+        leads = {102: ("V5", "V2"), 114: ("V5", "MLII")}.get(record, ("MLII", "V1"))
+        writers.write_wfdb(root / f"{record}.hea", noise(record, 1000, 2), 100, leads)
+
+
+def whole_sleep_edf(root):
+    for n in PEOPLE:
+        night = root / (f"sleep-cassette/SC40{n}1E" if n % 2 else f"sleep-telemetry/ST70{n}1J")
+        signals = [*noise(n, 2, 1500), noise(n, 150)]
+        writers.write_edf(night.with_name(f"{night.name}0-PSG.edf"), signals, [10, 10, 1], SLEEP_EDF_CHANNELS)
+        writers.write_edf(night.with_name(f"{night.name}C-Hypnogram.edf"), [], names=(), annotations=NIGHT)
+
+
+def whole_shhs(root):
+    for n in PEOPLE:
+        visit = f"shhs{1 + n % 2}"
+        name = f"{visit}/{visit}-20000{n}"
+        writers.write_edf(root / f"polysomnography/edfs/{name}.edf", noise(n, 1500, 3), 10, ("SaO2", "EEG(sec)", "EEG"))
+        write(root / f"polysomnography/annotations-events-nsrr/{name}-nsrr.xml", nsrr_xml(NSRR_NIGHT))
+
+
+def whole_uci_har(root):
+    for seed, (part, count) in enumerate([("train", 36), ("test", 6)]):
+        writers.write_har(root, noise(seed, count, 9, 128), part)
+        write(root / f"{part}/subject_{part}.txt", "".join(f"{9 * seed + row // 6}\n" for row in range(count)))
+    write(root / "activity_labels.txt", "".join(f"{code} DOING_{code}\n" for code in range(1, 7)))
+
+
+SLEEP_EDF_CHANNELS = ("EEG Fpz-Cz", "EEG Pz-Oz", "Resp oro-nasal")
+WHOLE = {
+    "chapman": [whole_chapman, whole_chapman_figshare],
+    "mitdb": [whole_mitdb],
+    "ptbxl": [whole_ptbxl],
+    "ribeiro": [whole_ribeiro],
+    "shhs": [whole_shhs],
+    "sleep-edf": [whole_sleep_edf],
+    "uci-har": [whole_uci_har],
+}
+
+
+@pytest.mark.parametrize(("layout", "make"), [(layout, make) for layout in LAYOUTS for make in WHOLE[layout]])
+def test_the_printed_command_would_train(tmp_path, capsys, layout, make):
+    make(tmp_path)
+    sheet(layout, tmp_path, out=tmp_path / "sheet.csv")
+    *program, data = (words := shlex.split(capsys.readouterr().err.splitlines()[-1]))[:3]
+    options = {name[2:].replace("-", "_"): value for name, value in zip(words[3::2], words[4::2], strict=True)}
+    assert (program, options.pop("out")) == (["fewlabel", "fit"], "run")
+    found = fl.inspect(data, device="cpu", **options)
+    assert "fit would do this" in found.summary, found.summary
+    assert not found.files["problem"].any()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fewlabel.readers.formats import FAMILIES, har, suffix_of, ts
+from fewlabel.readers.formats import FAMILIES, har, npz, suffix_of, ts
 from fewlabel.readers.formats.ecg_xml import ECG_ROOT
 from fewlabel.readers.formats.table_kind import signal_tables
 from fewlabel.readers.formats.text import glance
@@ -82,6 +82,8 @@ def _recordings(root: Path, family: str, names: list[str], stems: Collection[str
     if family in ("csv", "txt") and not har.FIRST_FILE.search(names[0]):
         tables = set(signal_tables([root / name for name in names], stems))
         return [name for name in names if root / name in tables]
+    if family == "npz":
+        return [name for name in names if not npz.holds_embeddings(root / name)]
     return [name for name in names if not (mark := MARKS.get(suffix_of(name))) or mark.search(glance(root / name))]
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -17,7 +18,7 @@ from fewlabel.data.intake import Intake
 from fewlabel.data.items import Sheet
 from fewlabel.readers.discover import discover
 from fewlabel.readers.formats.arrays import Arrays
-from fewlabel.readers.labels import Found, found_labels
+from fewlabel.readers.labels import found_labels
 
 PathLike = str | os.PathLike[str]
 
@@ -103,13 +104,9 @@ def as_cohort(
         Path(data).expanduser(), reading.include, reading.exclude, [sheet] if isinstance(sheet, Path) else []
     )
     listings = dict(zip(found.sources, catalogue(list(found.sources.values())), strict=True))
-
-    def find_labels() -> Found | None:
-        labels = (
-            found_labels(found.root, list(found.sources), found.others, reading.stage_codes) if annotations else None
-        )
-        return None if labels and labels.origin == "class folders" and reading.patient_from == "folder" else labels
-
+    if not annotations:
+        return Cohort.of(listings, sheet, reading, found.others)
+    find_labels = partial(found_labels, found.root, list(found.sources), found.others, reading)
     return Cohort.of(listings, sheet, reading, found.others, find_labels)
 
 

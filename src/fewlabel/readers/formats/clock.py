@@ -16,6 +16,7 @@ GAP_SECONDS, GAP_SAMPLES = 1.0, 10  # a dropout that lasts both is a gap; a shor
 DRIFT = 0.005  # how far a device's clock may be from its round nominal rate
 MOST_RATE = 1e6
 MOST_GAPS = 10_000
+MOST_PADDING = 10  # the samples that a row may become on average, where time has no unit
 MOST_SURPLUS = 0.05  # the share of the rows that may find their sample taken
 IRREGULAR = "its timestamps are too irregular for one sampling rate. Resample it, or remove them and give --rate"
 
@@ -57,9 +58,11 @@ def clock_of(stamps: NDArray[Any], unit: float | None) -> Clock:
     tick = float(np.median(steps[steps > 0]))
     holes = _holes(steps, tick)
     if not (unit := unit or _evident_unit(float(stamps[0]), tick)):
-        if holes.any():
-            raise ValueError("its time column skips samples and has no unit. Head it like `time (ms)` or `time (s)`")
-        return Clock(None, np.arange(len(ticks)))
+        # A gap is stated in seconds, so here every dropout becomes missing samples.
+        advances = np.where(holes, np.rint(steps / steps[~holes].mean()), 1)
+        if advances.sum() > MOST_PADDING * len(ticks):
+            raise ValueError("its time column has long gaps and no unit. Head it like `time (ms)` or `time (s)`")
+        return Clock(None, np.r_[0, advances.cumsum()].astype(np.int64))
     return _placed(ticks * unit, holes, _rate(ticks * unit, holes))
 
 

@@ -16,6 +16,8 @@ ONE_BEAT = re.compile("median|average|representative|beat", re.IGNORECASE)
 
 
 class DicomWaveform(Parsed):
+    version = 2
+
     def parse(self) -> tuple[Header, Sequence[NDArray[Any]]]:
         from pydicom import dcmread
         from pydicom.waveforms.numpy_handler import multiplex_array
@@ -40,13 +42,15 @@ def _leads(group: Any, raw: NDArray[Any]) -> list[Lead]:
     if group.WaveformSampleInterpretation in ("MB", "AB"):
         raise ValueError("its samples are companded audio. Export them as plain integers")
     values = raw.astype(np.float64)
-    if padding := group.get("WaveformPaddingValue"):
+    if any(padding := group.get("WaveformPaddingValue") or b""):  # zero is also a true sample
         values[raw == np.frombuffer(padding, raw.dtype, 1)] = np.nan
     leads = []
     for channel, samples in zip(group.ChannelDefinitionSequence, values.T, strict=True):
         source, unit = (
             (channel.get(name) or [{}])[0] for name in ("ChannelSourceSequence", "ChannelSensitivityUnitsSequence")
         )
+        if channel.get("ChannelOffset"):
+            raise ValueError("a lead starts after the others. Export all leads at once")
         code = LEAD_CODE.fullmatch(source.get("CodeValue") or "")
         name = (code and LEAD_CODES.get(int(code[1]))) or lead_name(source.get("CodeMeaning") or "")
         gain = float(channel.get("ChannelSensitivity") or 0) * float(

@@ -17,6 +17,8 @@ ECG_ROOT = re.compile(rf"<(\w+:)?({'|'.join(DIALECTS)}|restingecgdata|Cardiology
 
 
 class EcgXml(Parsed):
+    version = 2
+
     def parse(self) -> tuple[Header, Sequence[NDArray[Any]]]:
         from defusedxml import DefusedXmlException, ElementTree
 

@@ -16,7 +16,7 @@ LEAD_CODES = {
     **dict(enumerate(["V7R", "X", "Y", "Z"], 15)),
     **dict(enumerate(["III", "aVR", "aVL", "aVF", "-aVR", "V8", "V9", "V8R", "V9R"], 61)),
 }
-LEAD_NAMES = {name.casefold(): name for name in LEAD_CODES.values()}
+LEAD_NAMES = {name.casefold(): name for name in LEAD_CODES.values()} | {"avrneg": "-aVR"}
 MILLIVOLTS = {"v": 1e3, "mv": 1.0, "uv": 1e-3, "μv": 1e-3, "nv": 1e-6, "millivolts": 1.0, "microvolts": 1e-3}
 
 

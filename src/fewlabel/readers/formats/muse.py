@@ -26,7 +26,7 @@ def _leads(waveform: Element) -> list[Lead]:
         content = base64.b64decode(lead.findtext("WaveFormData", "") + "==")  # some exports leave the padding off
         if len(content) != 2 * _number(lead, "LeadSampleCountTotal", len(content) // 2):
             raise ValueError("a lead does not have the number of samples that it states. Export it again")
-        gain = _number(lead, "LeadAmplitudeUnitsPerBit")
+        gain = max(_number(lead, "LeadAmplitudeUnitsPerBit"), 0)  # some exports write -10, which is no gain
         unit = lead.findtext("LeadAmplitudeUnits", "") if gain else ""
         leads.append(
             scaled(lead_name(lead.findtext("LeadID", "")), np.frombuffer(content, "<i2") * (gain or 1.0), unit)

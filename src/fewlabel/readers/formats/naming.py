@@ -20,13 +20,13 @@ SECONDS = {
 }
 UNIT = re.compile(
     r"[mμunk]?(v|g|t|s|pa|hz|ohms?)|(milli|micro|nano)?volts?|(m|rad|deg|°)/s(ec)?(\^?2|²|/s)?|dps|rad|deg|deg ?c|°c?"
-    rf"|mmhg|cmh2o|%|bpm|rpm|a\.?u\.?|adu|counts|[cm]?m|[hms:]*:ss\S*|{'|'.join(SECONDS)}",
+    rf"|mmhg|cmh2o|%|bpm|rpm|a\.?u\.?|adu|counts|no_units|[cm]?m|[hms:]*:ss\S*|{'|'.join(SECONDS)}",
     re.IGNORECASE,
 )
 # Each is matched against a name's words, in lower case and joined by spaces.
 ROLES: dict[Role, re.Pattern[str]] = {
     "time": re.compile(
-        rf"(ts?|unix|utc|zeit|temps|tiempo|tempo)( ({'|'.join(SECONDS)}))?"
+        rf"(ts?|x value|epoc|unix|utc|zeit|temps|tiempo|tempo)( ({'|'.join(SECONDS)}))?"
         r"|((milli|micro|nano)?seconds?|millis|micros|nanos|[mun]?secs?)( .*)?|ms"
         r"|(.* )?(timestamps?|datetime|date|elapsed)( .*)?|times?( .*)?|epoch (time|[mun]?s)|sample interval"
         r"|(\D* )time( [a-z]+)?"

@@ -1,7 +1,9 @@
 """NumPy's `.npy` and `.npz` files. Nothing is unpickled."""
 
 import zipfile
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -39,6 +41,14 @@ class NpzFile(ArrayFile):
                 return file[name]
             except ValueError as error:
                 raise ValueError(f"{name} is not an array of plain numbers or text ({error})") from error
+
+
+def holds_embeddings(path: Path) -> bool:
+    """Whether `fewlabel embed` wrote this file."""
+    if path.is_file():  # opening a pipe would wait for ever
+        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return {"embedding.npy", "file.npy", "problem.npy"} <= set(archive.namelist())
+    return False
 
 
 def _shape_and_dtype(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:

@@ -4,14 +4,15 @@ import io
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewlabel.core.errors import some
+from fewlabel.core.errors import UserError, some
 from fewlabel.readers.formats.clock import CLOCK_TIME, Clock, clock_of, seconds_of
+from fewlabel.readers.formats.leads import lead_name
 from fewlabel.readers.formats.naming import seconds_per_unit
 from fewlabel.readers.formats.table_layout import MISSING, Column, Layout, layout_of
 from fewlabel.readers.formats.text import whole_text
@@ -20,38 +21,89 @@ from fewlabel.readers.source import Channel, Header, Parsed
 MOST_NAMELESS_COLUMNS = 64  # with more, each row is probably a recording
 MOST_GARBLED = 0.01  # the share of a channel's cells that may hold text, such as ERR, and count as missing
 HEAD_CHARACTERS = 2_000_000
+MOST_CHANGES = 0.02  # the share of the rows at which a code may change, or a counter fail to rise
+MOST_NAMED_CODE = 30  # larger whole numbers that seldom change are readings, such as a pulse
+
+
+class _Content(NamedTuple):
+    columns: list[Column]
+    cells: pd.DataFrame  # the rows that are samples, with columns numbered from 0
+    channels: pd.DataFrame  # those of the columns that are channels, as numbers
+    clock: Clock
 
 
 class Table(Parsed):
+    version = 2
+
     def parse(self) -> tuple[Header, Sequence[NDArray[Any]]]:
+        columns, _, numbers, clock = self._content()
+        channels = tuple(Channel(columns[index].name, columns[index].unit, clock.rate) for index in numbers)
+        values = [clock.place(numbers[index].to_numpy(np.float64))[None] for index in numbers]
+        return Header(channels, clock.samples, gaps=clock.gaps), values
+
+    def column(self, name: str) -> tuple[pd.Series, Clock] | None:
+        """The text of each row in a column that is no channel, and the sample that each row becomes."""
+        columns, cells, numbers, clock = self._content(verbatim=name)
+        if (index := _position(columns, name)) is None:
+            return None
+        if index in numbers:
+            raise UserError(f"its column {name} is read as a channel, which would give labels away. Head it `label`.")
+        return cells[index].fillna(""), clock
+
+    def _content(self, verbatim: str = "") -> _Content:
         text = whole_text(self.path)
         layout = layout_of(text[:HEAD_CHARACTERS])
-        cells = _cells(text, layout)
-        if _is_slow_channel(layout.columns[0], cells[0]):
-            layout.columns[0] = layout.columns[0]._replace(role="channel")
-        columns = dict(enumerate(layout.columns))
+        cells, columns = _cells(text, layout, _position(layout.columns, verbatim)), layout.columns
+        if _is_slow_channel(columns[0], cells[0]):
+            columns[0] = columns[0]._replace(role="channel")
         numbers = pd.DataFrame(
             {
                 index: values
-                for index, column in columns.items()
+                for index, column in enumerate(columns)
                 if column.role == "channel" and not column.textual
                 if (values := _numbers(cells[index], column)) is not None
             },
             copy=False,
         )
         if numbers.empty:
-            names = some(column.name for column in layout.columns if column.name)
+            names = some(column.name for column in columns if column.name)
             raise ValueError(f"no column is a channel: {names or 'all'} hold time, labels or text. Rename any that is")
         _require_one_recording(cells, layout, list(numbers))
-        numbers = numbers.loc[: numbers.last_valid_index()]  # a footer is not samples
-        clock, rows = _clock(cells.iloc[: len(numbers)], layout)
-        channels = tuple(Channel(columns[index].name, columns[index].unit, clock.rate) for index in numbers)
-        values = [clock.place(numbers[index].to_numpy(np.float64)[rows])[None] for index in numbers]
-        return Header(channels, clock.samples, gaps=clock.gaps), values
+        numbers = numbers.loc[: numbers.last_valid_index(), _measured(numbers, columns)]  # a footer is not samples
+        cells = cells.iloc[: len(numbers)]
+        clock, rows = _clock(cells, layout)
+        return _Content(columns, cells.iloc[rows], numbers.iloc[rows], clock)
 
 
-def _cells(text: str, layout: Layout) -> pd.DataFrame:
-    """The rows of samples, with columns numbered from 0."""
+def _position(columns: Sequence[Column], name: str) -> int | None:
+    return next((index for index, it in enumerate(columns) if name and it.name.casefold() == name.casefold()), None)
+
+
+def _measured(numbers: pd.DataFrame, columns: Sequence[Column]) -> list[int]:
+    """The columns of `numbers`, less the clocks, counters and codes at either end that no name gave away.
+
+    A steady column between channels, or in a series such as x, y and z, is likelier a dead or slow sensor.
+    """
+    series = {index: re.sub(r"(\d+|[xyz])$", "#", columns[index].name.casefold()) for index in numbers}
+
+    def is_measured(index: int) -> bool:
+        column, values = columns[index], numbers[index].dropna().to_numpy(np.float64)
+        if len(values) < 1 / MOST_CHANGES:
+            return True
+        if (values[1:] > values[:-1]).mean() > 1 - MOST_CHANGES:
+            return False
+        if (values[1:] != values[:-1]).mean() > MOST_CHANGES or (values % 1).any():
+            return True
+        like_a_sensor = column.unit or lead_name(column.name) or [*series.values()].count(series[index]) > 1
+        return bool(column.name and (like_a_sensor or np.abs(values).max() > MOST_NAMED_CODE))
+
+    indices = list(numbers)
+    first, last = (next(filter(is_measured, order), order[0]) for order in (indices, indices[::-1]))
+    return [index for index in indices if first <= index <= last]
+
+
+def _cells(text: str, layout: Layout, verbatim: int | None) -> pd.DataFrame:
+    """The rows of samples. The column `verbatim` stays text, in which `none` is not a missing value."""
     above = re.match(rf"(?:[^\r\n]*(?:\r\n|\r|\n)){{{layout.start}}}", text)
     assert above is not None
     body = io.BytesIO(text.encode())
@@ -67,6 +119,7 @@ def _cells(text: str, layout: Layout) -> pd.DataFrame:
                 names=range(width),
                 index_col=False,
                 na_values=MISSING,
+                converters=None if verbatim is None else {verbatim: str},
                 skipinitialspace=True,
                 skip_blank_lines=width > 1,  # in a single column, an empty line is a missing sample
             )
@@ -85,7 +138,7 @@ def _numbers(cells: pd.Series, column: Column) -> pd.Series | None:
     """None for a column that is empty, or holds text that only shows after the first lines."""
     if cells.dtype.kind in "fiu":
         return cells if cells.notna().any() else None
-    texts = cells.astype("string").str.strip(" '").str.replace(",", ".")
+    texts = cells.astype("string").str.strip(" ';").str.replace(",", ".")
     numbers = pd.to_numeric(texts, errors="coerce").astype(np.float64)
     garbled = numbers.isna() & texts.notna() & ~texts.str.casefold().isin(MISSING)
     if numbers.isna().all():
@@ -111,7 +164,8 @@ def _require_one_recording(cells: pd.DataFrame, layout: Layout, channels: list[i
 
 
 def _clock(cells: pd.DataFrame, layout: Layout) -> tuple[Clock, NDArray[np.bool_] | slice]:
-    """By the finest time column that gives a rate, and the rows that have a time in it."""
+    """By the finest time column that gives a rate, or else by one with no unit, and the rows that have a time in it."""
+    unitless = None
     times = {index: column for index, column in enumerate(layout.columns) if column.role == "time"}
     for index in sorted(times, key=lambda index: (not times[index].name, -len(set(times[index].cells)))):
         column = times[index]
@@ -128,9 +182,12 @@ def _clock(cells: pd.DataFrame, layout: Layout) -> tuple[Clock, NDArray[np.bool_
             raise ValueError("many of its rows have no time. Fill the column in, or remove it and give --rate")
         values = seconds_of(stamps[timed]) if column.textual else stamps[timed].to_numpy()
         _require_wide(cells[timed], layout, values)
-        if (clock := clock_of(values, unit)).rate:
-            return clock, slice(None) if timed.all() else timed
-    return Clock(layout.rate, np.arange(len(cells))), slice(None)
+        clock, rows = clock_of(values, unit), slice(None) if timed.all() else timed
+        if clock.rate:
+            return clock, rows
+        if not (unitless or layout.rate):
+            unitless = clock, rows
+    return unitless or (Clock(layout.rate, np.arange(len(cells))), slice(None))
 
 
 def _require_wide(cells: pd.DataFrame, layout: Layout, stamps: NDArray[Any]) -> None:

@@ -1,6 +1,5 @@
 """Which text files are recordings, as against sheets, hypnograms, predictions and prose."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -40,11 +39,11 @@ def _opening(head: str) -> str:
 def _holds_samples(head: str, stems: Collection[str]) -> bool:
     try:
         columns = layout_of(head).columns
-    except (ValueError, csv.Error):
+    except ValueError:
         return False
     channels = [column for column in columns if column.role == "channel" and not column.textual and any(column.cells)]
     timed = any(column.role == "time" and column.name for column in columns)
-    if not channels:
+    if not channels or {"prediction", "problem"} & {column.name for column in columns if not timed}:  # our own results
         return False
     if not channels[0].name and sum(column.textual and column.role != "time" for column in columns) > len(channels):
         return False  # sentences

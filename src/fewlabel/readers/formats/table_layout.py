@@ -79,8 +79,9 @@ def _separator(body: Sequence[str], first_line: str) -> str:
     def in_most(pattern: str) -> bool:
         return sum(bool(re.search(pattern, line)) for line in body) > len(body) / 2
 
-    for separator in ";|\t":
-        if in_most(re.escape(separator)) and not (separator == "\t" and in_most(r",\t")):
+    # Commas may separate although a tab follows each, or a semicolon ends the line.
+    for separator, idle in {";": r"^(?=.*\.)[^;]*,[^;]*;\s*$", "|": "", "\t": r",\t"}.items():
+        if in_most(re.escape(separator)) and not (idle and in_most(idle)):
             return separator
     if not in_most(","):
         return SPACES
@@ -94,8 +95,11 @@ def _cells(line: str, separator: str) -> list[str]:
     if separator == SPACES:  # a unit in brackets belongs to the name before it
         cells = re.findall(r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?', line.lstrip("#% "))
     else:
-        cells = next(csv.reader([line.lstrip("#%")], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip().strip("'\"") for cell in cells]
+        try:
+            cells = next(csv.reader([line.lstrip("#%")], delimiter=separator, skipinitialspace=True), [])
+        except csv.Error:
+            raise ValueError("it has a cell of very long text, so it is not a table") from None
+    return [cell.strip().strip("'\";") for cell in cells]
 
 
 def _kind(cells: Sequence[str]) -> str:
@@ -138,7 +142,7 @@ def _header(rows: list[list[str]], width: int, needed: int, separator: str) -> t
     rows = [row[: max((place + 1 for place, cell in enumerate(row) if cell), default=0)] for row in rows]
     units = blank
     if len(rows) > 1 and len(rows[-2]) >= needed:
-        stated = [cell.strip("()[]") for cell in rows[-1]]
+        stated = [re.sub(r"[][()]", "", cell) for cell in rows[-1]]
         if sum(map(is_unit, stated)) >= max(1, sum(map(bool, stated)) / 2):
             units, rows = [*stated, *blank][:width], rows[:-1]
     row = rows[-1] if rows else []

@@ -1,6 +1,7 @@
 """Files of named arrays: which is the signal, which way round it lies, and what the others say of it."""
 
 import math
+import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -28,6 +29,7 @@ FACTS = {
 SIGNAL_NAMES = {"x", "signal", "signals", "sig", "data", "val", "samples", "waveform", "ecg", "eeg", "emg", "ppg"}
 LEAST_SAMPLES = 9  # a shorter array is a setting
 MOST_CHANNELS_UNNAMED = 256
+FILE_NUMBER = re.compile(r"^[A-Za-z]?(\d{3,})_(?=\D)")  # as in X097_DE_time, of the CWRU bearing data
 AS_COHORT = "save the records as x, of shape (items, channels, time)"
 
 
@@ -40,6 +42,7 @@ class _Content(NamedTuple):
 class ArrayFile(File):
     """One recording, or many records, in a format of named arrays."""
 
+    version = 2
     records_first = True  # whether custom puts the records on the first of three axes
 
     @abstractmethod
@@ -51,7 +54,7 @@ class ArrayFile(File):
         header = content.arrays.describe()
         require_holdable((header.records or 1) * len(header.channels) * header.samples)
         if clock := _clock(content):
-            if header.rate and not math.isclose(header.rate, clock.rate or 0, rel_tol=0.01):
+            if header.rate and clock.rate and not math.isclose(header.rate, clock.rate, rel_tol=0.01):
                 raise ValueError(f"it states {header.rate:g} Hz, but its times give {clock.rate:g} Hz. Remove one")
             channels = tuple(channel._replace(rate=header.rate or clock.rate) for channel in header.channels)
             return Header(channels, clock.samples, gaps=clock.gaps)
@@ -67,7 +70,7 @@ class ArrayFile(File):
         return None if content.single else content.arrays.columns()
 
     def _content(self) -> _Content:
-        variables = self.variables()
+        variables = _of_this_file(self.variables(), self.path.stem)
         signals = _signals(variables)
         facts = {fact: values for fact in FACTS if (values := _fact(variables, signals, fact)) is not None}
         columns = {_key(name): array for name, array in variables.items() if _key(name) in COLUMNS}
@@ -75,8 +78,8 @@ class ArrayFile(File):
         if "y" in variables and x.shape and _length(variables["y"]) == x.shape[0]:
             columns.setdefault("label", variables["y"])
         names = np.size(facts.get("channels", ()))
-        if len(signals) > 1:
-            facts["channels"] = np.array([name.rpartition("/")[2] for name in signals])
+        if len(signals) > 1 or (FILE_NUMBER.match(signals[0]) and _length(x)):
+            facts["channels"] = np.array([FILE_NUMBER.sub("", name.rpartition("/")[2]) for name in signals])
             vectors = [variables[name] for name in signals]
             shape = (1, len(vectors), math.prod(x.shape))
             x = Stored(shape, x.dtype, lambda: np.stack([np.ravel(vector) for vector in vectors])[None])
@@ -114,6 +117,14 @@ def held(value: object) -> Stored:
     return Stored(array.shape, array.dtype, partial(np.asarray, array))
 
 
+def _of_this_file(variables: Variables, stem: str) -> Variables:
+    """Less those with another file's number, where some have this file's."""
+    numbers = {name: int(match[1]) for name in variables if (match := FILE_NUMBER.match(name))}
+    if not stem.isdecimal() or int(stem) not in numbers.values():
+        return variables
+    return {name: array for name, array in variables.items() if numbers.get(name, int(stem)) == int(stem)}
+
+
 def _key(name: str) -> str:
     return "".join(words(name.rpartition("/")[2]))
 
@@ -148,7 +159,7 @@ def _signals(variables: Variables) -> list[str]:
         raise ValueError(
             f"it holds no array of samples, only: {some(variables, 12) or 'nothing'}. Name the signal `signal`"
         )
-    kinds = {(name.rpartition("/")[0], _length(variables[name])) for name in names}
+    kinds = {(name.rpartition("/")[0], _length(variables[name]), *FILE_NUMBER.findall(name)) for name in names}
     if len(names) == 1 or (len(kinds) == 1 and _length(variables[names[0]])):
         return names
     usual = [
@@ -230,5 +241,4 @@ def _clock(content: _Content) -> Clock | None:
     if content.times is None:
         return None
     name, stamps = content.times
-    clock = clock_of(np.ravel(stamps), seconds_per_unit(name.rpartition("/")[2]))
-    return clock if clock.rate else None
+    return clock_of(np.ravel(stamps), seconds_per_unit(name.rpartition("/")[2]))

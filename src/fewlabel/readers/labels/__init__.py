@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fewlabel.core.settings import Reading
 from fewlabel.readers.labels.beats import beat_labels
+from fewlabel.readers.labels.columns import column_labels
 from fewlabel.readers.labels.diagnoses import diagnosis_labels
 from fewlabel.readers.labels.events import event_labels
 from fewlabel.readers.labels.folder import Folder
@@ -14,15 +16,15 @@ from fewlabel.readers.labels.subfolders import subfolder_labels
 __all__ = ["Found", "found_labels"]
 
 
-def found_labels(
-    root: Path, files: Sequence[str], others: Sequence[str], stage_codes: str | None = None
-) -> Found | None:
+def found_labels(root: Path, files: Sequence[str], others: Sequence[str], reading: Reading) -> Found | None:
     """The labels of the first source that has any. `files` are the recordings under `root`, `others` the rest."""
     folder = Folder(root, files, others)
-    if found := hypnogram_labels(folder, stage_codes) or beat_labels(folder) or diagnosis_labels(folder):
+    if reading.label_column and (found := column_labels(folder, reading)):
         return found
-    # One kind of event, such as an artefact mark, gives nothing to tell apart, so it does not hide class folders.
-    events = event_labels(folder)
-    if events and len(set(events.table["label"]) - {""}) > 1:
-        return events
-    return subfolder_labels(sorted(folder.recordings)) or events
+    if found := hypnogram_labels(folder, reading.stage_codes) or beat_labels(folder) or diagnosis_labels(folder):
+        return found
+    # One kind of label, such as an artefact mark, gives nothing to tell apart, so it does not hide class folders.
+    within = event_labels(folder) or (None if reading.label_column else column_labels(folder, reading))
+    if within and len(set(within.table["label"]) - {""}) > 1:
+        return within
+    return subfolder_labels(sorted(folder.recordings), reading.patient_from) or within

@@ -18,7 +18,7 @@ from fewlabel.readers.labels.stages import EPOCH_SECONDS, parse_codes
 from fewlabel.readers.labels.timeline import is_edf, timeline_of
 
 TEXT = (".txt", ".csv", ".tsv", ".hyp", ".eannot")
-CALLED_HYPNOGRAM = re.compile(r"(?i)(hypno|scoring|stag(e|ing)|nsrr|profusion|\.hyp$|\.eannot$)[^/]*$")
+CALLED_HYPNOGRAM = re.compile(r"(?i)(hypno|scoring|sleep.?profile|stag(e|ing)|nsrr|profusion|\.hyp$|\.eannot$)[^/]*$")
 GLANCE_BYTES = 4096
 MOST_BYTES = 50_000_000
 

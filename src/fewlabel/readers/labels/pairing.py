@@ -10,7 +10,7 @@ from fewlabel.readers.labels.folder import Folder
 # Words that say what a file is, rather than whose it is.
 ROLE = re.compile(
     r"psg|i?eeg|[eb]df|raw|signals?|recording|nsrr|profusion|events?|labels?|annot(ations?)?|hyp(no(gram+e?s?)?)?"
-    r"|sleep|(sleep)?(stag(es?|ing)|scor(es?|ed|ing))"
+    r"|sleep|profile|(sleep)?(stag(es?|ing)|scor(es?|ed|ing))"
 )
 SLEEP_EDF = re.compile(r"^(s[ct]\d{4}[a-z])[a-z0-9](?=[-_])")  # the eighth letter is the scorer's
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fewlabel.core.files import read_text
 from fewlabel.readers.formats.clock import DAY
+from fewlabel.readers.formats.table_layout import number_of
 from fewlabel.readers.labels.found import Span
 from fewlabel.readers.labels.scoring import Scoring, listed
 from fewlabel.readers.labels.stages import code_of, is_unscored, stage_of
@@ -18,8 +19,9 @@ from fewlabel.readers.sheet import TITLE_ROWS
 SIGNS = r"(?i)stag|hypno|wake|\b(w|r|[ns][1-4]|n?rem\d?)\b|\A\W*(\d(\.0)?\s*\n-?)+[\d.\s]*\Z"
 STAGE_HEADER = re.compile(r"(sleep ?)?stag(es?|ing)( \w+)?|hypno(gram)?")
 EVENT_HEADER = re.compile(r"trial type|annotations?|description|event( type)?|label|score|value")
-ONSET_HEADERS = ("onset", "recording onset", "start", "start time", "start sec", "time", "seconds")
-TIME_OF_DAY = re.compile(r"(\d\d?)[:.](\d\d)[:.](\d\d(?:\.\d+)?)")
+SECONDS = r"( (s|secs?|seconds))?"
+ONSET_HEADERS = (rf"(recording )?onset{SECONDS}", rf"start( time)?{SECONDS}", rf"(time|timestamp|seconds){SECONDS}")
+TIME_OF_DAY = re.compile(r"(?:\S+[ T])?(\d\d?)[:.](\d\d)[:.](\d\d(?:[.,]\d+)?) ?([AaPp][Mm])?")
 
 
 def read_table(path: Path) -> Scoring | None:
@@ -37,14 +39,23 @@ def read_table(path: Path) -> Scoring | None:
     for number, row in enumerate(rows[:TITLE_ROWS]):
         header = [" ".join(re.findall(r"[a-z]+", re.sub(r"[\[(].*", "", cell.casefold()))) for cell in row]
         named = [at for kind in (STAGE_HEADER, EVENT_HEADER) for at, name in enumerate(header) if kind.fullmatch(name)]
+        if "prediction" in header:  # a model's stages are not labels
+            return None
         if named and not any(map(stage_of, row)):
             body = [row + [""] * len(header) for row in rows[number + 1 :] if any(row) or len(header) == 1]
             return _from_columns(header, body, named)
     if len(rows) == 1:
         return listed(rows[0])
+    if timed := [row for row in rows if len(row) == 2 and _is_time(row[0])]:
+        return _from_columns(["time", "event"], timed, [1])
     if max(map(len, rows)) > 1:
         raise ValueError("its columns have no known headers. Head them onset, duration and stage")
     return listed(row[0] if row else "" for row in rows)
+
+
+def _is_time(text: str) -> bool:
+    """With colons, since a date may have full stops."""
+    return ":" in text and bool(TIME_OF_DAY.fullmatch(text))
 
 
 def _is_stage(text: str) -> bool:
@@ -54,30 +65,35 @@ def _is_stage(text: str) -> bool:
 def _from_columns(header: list[str], body: list[list[str]], named: list[int]) -> Scoring:
     """`named` are the columns that may hold the stages, the likeliest first."""
 
-    def column(*names: str) -> list[str]:
-        return next(([row[header.index(name)] for row in body] for name in names if name in header), [])
+    def column(*patterns: str) -> list[str]:
+        found = [at for pattern in patterns for at, name in enumerate(header) if re.fullmatch(pattern, name)]
+        return [row[found[0]] for row in body] if found else []
 
     staged = [at for at in named if STAGE_HEADER.fullmatch(header[at])]
     if len({tuple(row[at] for row in body) for at in staged}) > 1:
         raise ValueError(f"{' and '.join(header[at] for at in staged)} hold different stages. Keep one column")
     at = next((at for at in named if at in staged or any(stage_of(row[at]) for row in body)), named[0])
     texts = [row[at] for row in body]
-    if not (onsets := column(*ONSET_HEADERS)):
-        if any(float(after) - float(before) != 1 for before, after in pairwise(column("epoch"))):
-            raise ValueError("its epochs are not consecutive. Add an onset column, in seconds")
+    times = [list(cells) for cells in zip(*body, strict=False) if all(map(_is_time, cells))]
+    if not (onsets := column(*ONSET_HEADERS) or (times[0] if times else [])):
+        epochs = list(map(float, column("epoch( (no|nr|number))?")))
+        if epochs and (epochs[0] > 1 or any(after - before != 1 for before, after in pairwise(epochs))):
+            raise ValueError("its epochs do not count up from 0 or 1. Add an onset column, in seconds")
         return listed(texts)
 
     starts, clock = _times(onsets)
-    if not clock and (stops := column("end", "stop")):
+    if not clock and (stops := column(f"(end|stop)( time)?{SECONDS}")):
         ends = list(map(_seconds, stops))
     else:
-        lengths = column("duration") or [""] * len(body)
+        lengths = column(f"duration{SECONDS}") or [""] * len(body)
         ends = [start + (0 if is_unscored(it) else _seconds(it)) for start, it in zip(starts, lengths, strict=True)]
     return Scoring(list(map(Span, starts, ends, texts)), clock=clock, only_stages=bool(staged))
 
 
 def _seconds(text: str) -> float:
-    return float(text.replace(",", "."))
+    if (seconds := number_of(text)) is None:
+        raise ValueError(f"{text[:40]!r} is neither a number of seconds nor a time such as 22:41:30")
+    return seconds
 
 
 def _times(onsets: Sequence[str]) -> tuple[list[float], Start | None]:
@@ -85,6 +101,9 @@ def _times(onsets: Sequence[str]) -> tuple[list[float], Start | None]:
     matches = [match for text in onsets if (match := TIME_OF_DAY.fullmatch(text))]
     if len(matches) < len(onsets):
         return list(map(_seconds, onsets)), None
-    times = [3600 * int(match[1]) + 60 * int(match[2]) + float(match[3]) for match in matches]
+    times = [
+        3600 * (int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)) + 60 * int(minute) + _seconds(rest)
+        for hour, minute, rest, half in (match.groups() for match in matches)
+    ]
     steps = [(after - before) % DAY for before, after in pairwise(times)]
     return list(accumulate(steps, initial=0.0)), Start(None, times[0])

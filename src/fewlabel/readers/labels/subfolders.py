@@ -33,9 +33,9 @@ NUMBERED_CLASS = re.compile(r"(class|label|grade|stage|type|level)[-_ ]?\d+|\d\d
 OCCASION = re.compile(r"\D*|(night|day|visit|ses|session)[-_ ]?\d+")
 
 
-def subfolder_labels(files: Sequence[str]) -> Found | None:
+def subfolder_labels(files: Sequence[str], patient_from: str | None) -> Found | None:
     """From `class/file` or `split/class/file`, below any folders that all the files share."""
-    paths = {name: name.split("/") for name in files}
+    paths = {name: _without_patient(name, patient_from) for name in files}
     levels = zip(*(parts[:-1] for parts in paths.values()), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     rows, stems = [], []
@@ -52,7 +52,8 @@ def subfolder_labels(files: Sequence[str]) -> Found | None:
     if not 2 <= len(sizes) <= MOST_CLASSES or median(sizes.values()) < FEWEST_FILES or has_split.nunique() > 1:
         return None
     # Each person's folder holds the same occasions, such as rest.edf or night1.edf.
-    if 2 * sum(count for stem, count in Counter(stems).items() if count > 1 and OCCASION.fullmatch(stem)) > len(stems):
+    repeats = sum(count for stem, count in Counter(stems).items() if count > 1 and OCCASION.fullmatch(stem))
+    if 2 * repeats > len(stems) and all(name == "/".join(parts) for name, parts in paths.items()):
         return None
     # A split by person puts different folders in each part, where a split of classes repeats them.
     if table["split"].nunique() > 1 and table.groupby("label")["split"].nunique().max() == 1:
@@ -60,6 +61,18 @@ def subfolder_labels(files: Sequence[str]) -> Found | None:
     if not _are_classes([name.casefold() for name in sizes]):
         return None
     return Found(table if has_split.all() else table.drop(columns="split"), "class folders", ())
+
+
+def _without_patient(name: str, patient_from: str | None) -> list[str]:
+    """The parts of a path, less the folder that --patient-from names, or the last one that it reads from."""
+    parts = name.split("/")
+    if patient_from == "folder":
+        return parts[:-2] + parts[-1:]
+    match = re.search(patient_from, name.removesuffix(".hea")) if patient_from else None
+    if match and (patient := match[group := min(match.re.groups, 1)]):
+        last = name[: match.end(group)].rstrip("/").count("/")
+        return [part for at, part in enumerate(parts[:-1]) if at != last and part != patient] + parts[-1:]
+    return parts
 
 
 def _are_classes(names: Collection[str]) -> bool:

@@ -41,8 +41,8 @@ def timeline_of(path: Path) -> Timeline:
         header = source_of(path).describe()
         return Timeline(header.samples / header.rate + sum(gap for _, gap in header.gaps) if header.rate else math.inf)
     records = records_of(path)
-    first, last = records.onset(0) or 0.0, records.onset(-1) or 0.0
-    seconds = float(max(records.number * records.seconds_each, last - first + records.seconds_each))
+    first, last, each = records.onset(0) or 0.0, records.onset(-1) or 0.0, float(records.seconds_each)
+    seconds = max(records.number * each, last - first + each)  # longer where there are gaps
     spans = tuple(Span(onset - first, onset - first + length, text) for onset, length, text in records.annotations())
     return Timeline(seconds, _clock(records.header, first), spans, bool(records.signals))
 
