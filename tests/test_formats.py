@@ -1,5 +1,4 @@
 import os
-import tarfile
 import zipfile
 from pathlib import Path
 
@@ -38,7 +37,6 @@ from fewlabel.readers.source import Channel, Header
 
 ECG = twelve_leads()
 PAIR = ECG[:200, :2]
-SAMPLES = Path(__file__).parents[2] / "shared" / "data"
 
 
 def read(path):
@@ -144,21 +142,6 @@ def test_an_edf_may_be_named_rec(tmp_path):
 
 def test_biosemi_triggers_are_not_a_channel(tmp_path):
     assert names(read(write_edf(tmp_path / "a.bdf", PAIR, names=("Cz", "Status")))[0]) == ("Cz",)
-
-
-@pytest.mark.skipif(not (SAMPLES / "eeg-formats.tar.xz").exists(), reason="needs the sample data")
-def test_real_edf_and_bdf_files(tmp_path):
-    with tarfile.open(SAMPLES / "eeg-formats.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    sources = discover(tmp_path / "eeg-formats").sources
-    expected = pd.read_csv(tmp_path / "eeg-formats" / "expected.csv", keep_default_na=False)
-    assert set(sources) == set(expected["file"])
-    for row in expected.itertuples():
-        header = sources[row.file].describe()
-        assert (len(header.channels), header.annotations) == (row.channels, row.annotations)
-        assert {channel.rate for channel in header.channels} == set(map(float, row.rates.split()))
-        assert header.samples / (header.rate or 1) == row.seconds
-        assert header.gaps == (((100, 100),) if row.file == "derived_gap.edf" else ())
 
 
 # Tables

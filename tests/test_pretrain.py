@@ -60,6 +60,16 @@ def test_every_method_gives_an_encoder_whose_features_separate_the_classes(optio
     )
 
 
+def test_after_views_of_two_kinds_batch_norm_describes_plain_windows(tmp_path):
+    pretrain(fl.from_arrays(X, rate=64), tmp_path, recipe="ts-tcc")
+    encoder, spreads = fl.load_encoder(tmp_path).encoder, []
+    encoder.body.layers[0][1].register_forward_hook(
+        lambda norm, _, out: spreads.append(out.std((0, 2, 3)) / norm.weight)
+    )
+    encoder(torch.from_numpy(X))
+    np.testing.assert_allclose(spreads[0].detach(), 1, atol=0.05)
+
+
 def test_the_commands_pretrain_on_several_folders_embed_and_fit(ecgs, quick_settings, tmp_path):
     more = shutil.copytree(ecgs, tmp_path / "copy")
     arguments = ecgs, more, "--labels", ecgs / "labels.csv", "--epochs", 1, "--out", tmp_path / "encoder"

@@ -37,7 +37,10 @@ Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Quiet = Annotated[bool, Option("--quiet", help="Print nothing but errors.")]
 
 FileColumn = Annotated[str | None, _sheet("The header of the column of file paths.")]
-LabelColumn = Annotated[list[str] | None, _sheet("The header of the label column, or of several 0/1 columns.")]
+LabelColumn = Annotated[
+    list[str] | None,
+    _sheet("The header of the label column, in the sheet or the signal tables; or several 0/1 columns."),
+]
 PatientColumn = Annotated[str | None, _sheet("The header of the patient column.")]
 DomainColumn = Annotated[str | None, _sheet("The header of the hospital, device or cohort column.")]
 Subgroup = Annotated[list[str] | None, _sheet("Another column to give results by. May be repeated.")]

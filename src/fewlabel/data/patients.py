@@ -45,7 +45,7 @@ def _folders(paths: pd.Series) -> pd.Series:
         if folders.setdefault(folder.name, folder) != folder:
             raise UserError(
                 f"--patient-from folder is ambiguous: {folders[folder.name]} and {folder} may be one patient or two. "
-                "Give a pattern instead, such as '^[^/]+' for the top folder."
+                "Give a pattern instead, such as '^[^/]+' for the top folder, or '([^/]+)/[^/]+$' for the last."
             )
     return paths.map(lambda path: PurePosixPath(path).parent.name)
 

@@ -86,7 +86,9 @@ class Experiment:
     def key(self) -> str:
         """Equal for experiments that would do the same work, such as a control that several methods share."""
         recipe, cell, grid = self.recipe, self.cell, self.grid
-        used = {"encoder", "crop", "crop_seconds"} | ({"supervised"} if cell.protocol == "scratch" else set())
+        used = {"encoder", "crop", "crop_seconds", "standardise"} | (
+            {"supervised"} if cell.protocol == "scratch" else set()
+        )
         plan = recipe.model_dump_json(include=None if self.pretrains else used)
         point = cell._replace(method="", encoder="", views="")
         return digest(plan, point, self.subject.name, grid.test_on, grid.validation, self.is_judged)

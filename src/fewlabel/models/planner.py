@@ -26,6 +26,7 @@ VALUES_PER_MINUTE = {"cpu": 5e6, "cuda": 50e6}
 MOST_MINUTES = {"cpu": 30, "cuda": 10}
 CPU_MINUTES_FOR_XRESNET = 240
 MOST_FEATURE_VALUES = 200e6
+FEATURES_PER_VALUE = 25  # of a window
 ENOUGH_HELD_OUT_PATIENTS = 150
 
 
@@ -80,10 +81,11 @@ def sized_for_pretraining(
 def sized(settings: Settings, development: Development, device: torch.device, minutes: float) -> Settings:
     """The settings, with all the gaps filled that need no clock."""
     examples = len(development.examples[1])
+    useful = max(FEATURES_PER_VALUE * development.contract.samples * len(development.contract.channels), 2500)
     choices = {
         "minutes": minutes,
         "task": development.task.kind,
-        "rocket_features": int(min(max(MOST_FEATURE_VALUES / examples, 84), 10_000)),
+        "rocket_features": int(min(max(MOST_FEATURE_VALUES / examples, 84), useful, 10_000)),
         "batch_size": 256 if device.type == "cuda" and examples >= 4096 else 64 if examples >= 256 else 32,
     }
     return sized_for_pretraining(

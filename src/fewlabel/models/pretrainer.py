@@ -1,5 +1,6 @@
 """Pretraining by a recipe, the same for `fit`, `pretrain` and `study`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import update_bn
 
 from fewlabel.augment.views import ViewPlan, Views
 from fewlabel.core.seeds import seed_for
@@ -23,7 +25,7 @@ from fewlabel.objectives.base import Pretraining
 from fewlabel.train.device import seeded
 from fewlabel.train.loop import train
 
-CHECKED_CROPS = 256
+CHECKED_CROPS, SETTLING_WINDOWS = 256, 1024
 
 
 class Taught(NamedTuple):
@@ -41,6 +43,14 @@ def views_for(plan: ViewPlan, encoder: Encoder, contract: Contract) -> Views:
     return Views(plan, encoder.crop, encoder.scale.deviation, sensors, contract.rate)
 
 
+def settle_statistics(objective: Pretraining, windows: Windows, device: torch.device) -> None:
+    """After views of two kinds, batch norm's statistics describe neither. Take them from plain windows instead."""
+    if objective.views.plan.second:
+        with seeded(0, device):
+            sample = windows.sample[torch.randperm(len(windows.sample))[:SETTLING_WINDOWS]]
+            update_bn(sample.tensor_split(math.ceil(len(sample) / 64)), objective.encoder, device)
+
+
 @dataclass(frozen=True)
 class Pretrainer:
     """It sees `windows` and no label."""
@@ -56,7 +66,8 @@ class Pretrainer:
         recipe = self.recipe
         with seeded(seed_for(self.seed, "weights"), self.device):
             encoder = encoder_for(recipe_architecture(recipe, self.contract), self.contract)
-            encoder.scale.measure(self.windows.sample)
+            if recipe.standardise:
+                encoder.scale.measure(self.windows.sample)
             views = views_for(recipe.views, encoder, self.contract)
             objective = PRETRAINING[recipe.objective](encoder, views, **recipe.options)
         size, seed = recipe.pretraining.batch_size, seed_for(self.seed, "pretrain")
@@ -68,6 +79,7 @@ class Pretrainer:
         untrained = self.varieties(objective)
         schedule = self.recipe.pretraining.schedule(steps)
         losses = train(objective, source, schedule, title="Pretraining", checkpoint=checkpoint)
+        settle_statistics(objective, self.windows, self.device)
         return Taught(objective, losses, health(untrained, self.varieties(objective)))
 
     @torch.no_grad()

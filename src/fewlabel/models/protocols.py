@@ -12,6 +12,7 @@ from fewlabel.data.batches import BatchSource
 from fewlabel.models.decision import decide, plain_thresholds, values_of
 from fewlabel.models.grid import Protocol
 from fewlabel.models.predictor import Predictor, item_means
+from fewlabel.models.pretrainer import settle_statistics
 from fewlabel.models.workbench import Workbench
 from fewlabel.nets.layers import perceptron
 from fewlabel.objectives.base import Pretraining
@@ -82,4 +83,5 @@ class Trial:
             data.windows, data.windows.items, plan.batch_size, bench.device, seed, targets, neighbours=neighbours
         )
         train(objective, source, plan.schedule(plan.steps(len(data.windows))), title="Class-aware training")
+        settle_statistics(objective, data.windows, bench.device)
         return bench.starting_from(objective.encoder)

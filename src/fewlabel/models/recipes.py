@@ -40,12 +40,16 @@ class Supervision(Training):
 
 
 class Recipe(Strict):
-    """The encoder sees the share `crop` of a window, or `crop_seconds` of it. `options` go to the objective."""
+    """The encoder sees the share `crop` of a window, or `crop_seconds` of it. `options` go to the objective.
+
+    Unless `standardise`, it takes the channels in their own units.
+    """
 
     objective: str
     encoder: str
     crop: Annotated[float, Field(gt=0, le=1)] = 1.0
     crop_seconds: Positive | None = None
+    standardise: bool = True
     views: ViewPlan = ViewPlan()
     options: dict[str, bool | int | float] = {}
     pretraining: Training

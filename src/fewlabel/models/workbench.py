@@ -47,7 +47,8 @@ class Workbench:
         data = self.development
         with seeded(self.seed("weights"), self.device):
             predictor = Predictor(architecture or self.architecture, data.contract, data.task.outputs)
-        predictor.features.scale.measure(data.pool.sample)
+        if architecture or self.recipe.standardise:
+            predictor.features.scale.measure(data.pool.sample)
         nn.init.zeros_(predictor.head.weight)
         return predictor.to(self.device)
 

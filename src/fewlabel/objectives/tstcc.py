@@ -94,7 +94,8 @@ class TSTCC(Pretraining):
         return self.context(self._steps(x)[:, : self.past], torch.full((len(x),), self.past - 1, device=x.device))
 
     def forward(self, batch: Batch) -> Tensor:
-        steps = self._steps(self.views.pair(batch))
+        # Unlike views go through apart: batch norm then removes the gain and the noise level that tell them apart.
+        steps = torch.cat([self._steps(x) for x in self.views.pair(batch).chunk(2 if self.views.plan.second else 1)])
         last = torch.randint(self.past, (2,), device=steps.device)  # each direction has its own
         context = self.context(steps[:, : self.past], last.repeat_interleave(len(batch.x)))
 

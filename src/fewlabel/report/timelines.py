@@ -69,7 +69,7 @@ def _line(axes: Axes, times: np.ndarray, levels: np.ndarray, colour: str, width:
     """Steps through the spans (count, 2), broken wherever time is left out."""
     breaks = 2 * (1 + np.flatnonzero(times[1:, 0] - times[:-1, 1] > 1e-7))
     x, y = (np.insert(values, breaks, np.nan) for values in (times.flatten(), levels.astype(float).repeat(2)))
-    axes.plot(x, y, color=colour, linewidth=width, solid_capstyle="butt")
+    axes.plot(x, y, color=colour, linewidth=width, solid_capstyle="butt", solid_joinstyle="bevel")
 
 
 def _bars(

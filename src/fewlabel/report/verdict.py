@@ -3,6 +3,7 @@
 import math
 from typing import Any, Literal, NamedTuple
 
+from fewlabel.core.errors import some
 from fewlabel.evaluate.bootstrap import Estimate
 
 METRIC_NAMES = {
@@ -101,6 +102,9 @@ def _quality(results: dict[str, Any]) -> Finding:
     remarks = [MEANINGS[metric]]
     if metric != "macro_auroc":
         remarks.append(f"Giving everyone the same answer scores {number(results['constant'][metric])}.")
+    absent = [row["name"] for row in results.get("classes", []) if not row["positives"]]
+    if absent:
+        remarks.insert(0, f"The score leaves out {some(absent)}, which no test patient has.")
     if "kappa" in results["test"]:
         remarks.append(f"Cohen's kappa is {number(results['test']['kappa']['value'])}.")
     if unchecked := UNCHECKED[results["encoder"]["unchecked"]]:
@@ -112,7 +116,7 @@ def _quality(results: dict[str, Any]) -> Finding:
         remarks.insert(0, "This does not show that the model is any better than guessing.")
     elif patients < FEW_PATIENTS:
         remarks.append("With so few patients, even the interval is rough.")
-    return Finding(question, headline, " ".join(remarks), "good" if outcome == "better" else "warning")
+    return Finding(question, headline, " ".join(remarks), "good" if outcome == "better" and not absent else "warning")
 
 
 def _pretraining(results: dict[str, Any]) -> Finding:
