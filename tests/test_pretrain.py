@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from fewlabel.models.recipes import Book
 from fewlabel.objectives import PRETRAINING
 from fewlabel.objectives.byol import BYOL
 from fewlabel.objectives.simclr import SimCLR
+from fewlabel.workflows.job import Job
 
 KIND = np.arange(120) % 3
 X = tones(4 + 6 * KIND)
@@ -133,6 +135,45 @@ def test_nobody_whom_the_encoder_saw_is_scored(encoder, tmp_path):
     again = quick_fit(cohort(fresh, patient=strangers, split=split[::-1]), tmp_path / "d", encoder=others.folder)
     assert again.results["test"] is None
     assert "whom the encoder has not seen" in again.verdict
+
+
+def test_new_patients_fill_up_a_test_part_that_the_encoder_left_small(encoder, tmp_path):
+    known = min(patients_tested(encoder)) == PATIENTS
+    x, patients = (
+        np.where(known[:, None, None], X, tones(4 + 6 * KIND, 1)),
+        np.where(known, PATIENTS, np.char.add(PATIENTS, "x")),
+    )
+    test = Job.of(cohort(x, patient=patients), None, (), QUICK, "cpu", {"encoder": encoder.folder}).split.test.table
+    assert min(patients_tested(encoder)) in set(test["patient"])
+    assert test["patient"].nunique() == 12
+
+
+def test_file_names_are_not_patient_ids_that_other_folders_share(tmp_path):
+    for seed, visit in enumerate("ab"):
+        (tmp_path / visit).mkdir()
+        for number, x in enumerate(tones(4 + 6 * KIND[:30], seed, 1)):
+            np.save(tmp_path / visit / f"r{number}.npy", x[0])
+    sheet = pd.DataFrame({"file": [f"r{number}" for number in range(30)], "label": KIND[:30]})
+    both = pretrain([tmp_path / "a", tmp_path / "b"], tmp_path / "both", labels=sheet, one_file_per_patient=True)
+    assert both.results["data"]["recordings"] == 24 + 30
+    first = pretrain(tmp_path / "a", tmp_path / "first", labels=sheet, one_file_per_patient=True)
+
+    def unchecked(visit, sheet, **options):
+        return Job.of(tmp_path / visit, sheet, (), QUICK, "cpu", {"encoder": first.folder, **options}).unchecked
+
+    assert unchecked("a", sheet, one_file_per_patient=True) == ""
+    assert unchecked("b", sheet.assign(patient=range(30))) == "patients"
+
+
+def test_a_folder_with_an_encoders_name_is_not_passed_over_and_a_carried_plan_repeats(encoder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = shutil.copytree(encoder.folder, Path("tstcc"))
+    with pytest.raises(fl.UserError, match=r"Write \./tstcc"):
+        quick_fit(cohort(), "run", encoder="tstcc")
+    first = quick_fit(cohort(), "a", encoder=folder)
+    again = quick_fit(cohort(), "b", encoder="./tstcc", settings="a/settings.toml")
+    assert first.results["encoder"]["carried"]
+    assert first.results["test"] == again.results["test"]
 
 
 def test_an_encoder_without_its_private_list_works_and_the_report_says_what_is_unchecked(encoder, tmp_path):

@@ -187,7 +187,7 @@ def test_predict_gives_a_timeline_that_agrees_with_fit_and_draws_it(nights, slee
 
 
 def test_runs_of_a_stage_become_epochs_and_distant_wake_can_be_trimmed(nights):
-    sheet = spans((0, 300, "Wake"), (300, 360, "N2"), (360, 900, "Wake"), (900, 930, "REM"), (930, 1200, "Wake"))
+    sheet = spans((0, 300, "Wake"), (300, 360, "N2"), (360, 900, "Wake"), (900, 930, "REM"), (930, 1192, "Wake"))
     sheet = sheet.assign(file="secret0", split="train")
     assert len(fl.load(nights, sheet, include="secret0")) == 40
     split = Job.of(nights, sheet, (), None, "cpu", {"include": "secret0", "trim_wake": 1}).split

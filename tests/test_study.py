@@ -126,6 +126,36 @@ def test_no_encoder_learns_from_another_sets_copy_of_a_held_out_patient(tmp_path
     assert [30 < len(source.pool) <= 60 for source in pretrainings[1:]] == [True, True]
 
 
+def test_a_held_out_patients_unlabelled_recording_is_withheld_too(tmp_path, pretrainings):
+    x, label = tones(4 + 6 * KIND, samples=64), np.where(np.arange(150) % 5, KIND.astype(str), "")
+    home = fl.from_arrays(
+        x, label=label, patient=np.arange(150) // 5, split=["test"] * 50 + ["val"] * 50 + ["train"] * 50
+    )
+    other = fl.from_arrays(x[::5], label=KIND[:30], patient=range(100, 130), split=["train"] * 29 + ["val"])
+    study(
+        RECIPE.partition("[grids")[0] + '[grids.a]\ndata = "a"\nprotocol = "probe"\npretrain_on = "b"',
+        {"a": home, "b": other},
+        tmp_path,
+    )
+    assert len(pretrainings[0].pool) == 9
+
+
+def test_long_names_numbers_beside_classes_and_a_setting_given_twice_are_all_reported(tmp_path):
+    names = [f"second degree atrioventricular block type {kind}" for kind in ("I", "II", "III")]
+    sets = {"classes": cohort(names=names), "numbers": cohort(1, (0.5, 1.5, 2.5), "other")}
+    output, table = study('[grids.a]\nprotocol = "random"\nencoder = ["", "compact"]\ntest_on = "sets"', sets, tmp_path)
+    assert table.query("metric in ('mae', 'macro_f1')")[["data", "test_on"]].to_numpy().tolist() == [
+        [it, it] for it in sets
+    ]
+    assert all(text in page_text(output.report) for text in (*names, "Test macro F1", "Test mean absolute error"))
+
+
+def test_what_a_users_file_states_holds_for_every_kind_of_signal(tmp_path):
+    (tmp_path / "mine.toml").write_text("common.crop.share = 1\nviews.ours.transforms.jitter = 0.3\n[grids.a]")
+    recipe = StudyBook.read(str(tmp_path / "mine.toml"), quick=False).recipe("simclr", "ecg")
+    assert (recipe.crop.seconds, recipe.views.transforms) == (None, {"jitter": (0.3,)})
+
+
 @pytest.mark.parametrize("name", ["ts-tcc", "simclr-vs-mae", "ecg-ood"])
 def test_each_papers_study_runs_in_its_quick_form(name, tmp_path):
     text = f'extends = "{name}"\n[quick]\nmost_items = 24\nmost_batch_size = 8'
@@ -165,6 +195,7 @@ def test_the_command_lists_the_studies_and_prints_a_cost_without_writing(ecgs, t
         ("[grids.a]\n[methods.simclr.options]\ntemprature = 1", "no option of simclr named 'temprature'"),
         ("[grids.a]\n[methods.simclr.options]\ntemperature = 0", "temperature: Input should be greater than 0"),
         ("[grids.a]\nprotocol = 'class-aware'", "No experiment can be run. the class-aware protocol needs TS-TCC"),
+        ("data.data.label_fraction = 0.2\n[grids.a]", "no option of a data set named 'label_fraction'"),
         ("title = 'nothing'", "grids: Field required"),
     ],
 )

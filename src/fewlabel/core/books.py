@@ -11,7 +11,7 @@ Tables = dict[str, Any]
 
 OURS = "fewlabel"
 SHELF = Path(__file__).parent.with_name("recipes")
-REPLACED_WHOLE = ("transforms", "second")
+REPLACED_WHOLE = ("transforms", "second", "crop")
 
 
 def studies() -> dict[str, str]:
@@ -36,12 +36,26 @@ def read_book(name: str) -> Tables:
 
 
 def merged(*layers: Mapping[str, Any]) -> Tables:
-    """Each table laid over those before it, at every depth. A list of transforms is replaced whole."""
+    """Each table laid over those before it, at every depth. A crop or a list of transforms is replaced whole."""
     result: Tables = {}
     for layer in layers:
         for key, value in layer.items():
             if isinstance(value, dict):
                 below = result.get(key)
-                value = merged(below if isinstance(below, dict) and key not in REPLACED_WHOLE else {}, value)
+                below = below if isinstance(below, dict) and key not in REPLACED_WHOLE else {}
+                if isinstance(kinds := below.get("by_kind"), dict):  # what is stated now holds for every kind
+                    below = below | {"by_kind": {kind: _without(table, value) for kind, table in kinds.items()}}
+                value = merged(below, value)
             result[key] = value
     return result
+
+
+def _without(table: Any, stated: Tables) -> Any:
+    if not isinstance(table, dict):
+        return table
+    deeper = {key for key, value in stated.items() if isinstance(value, dict) and key not in REPLACED_WHOLE}
+    return {
+        key: _without(value, stated[key]) if key in deeper else value
+        for key, value in table.items()
+        if key in deeper or key not in stated
+    }

@@ -26,9 +26,9 @@ class Cohort:
     """Recordings and what is known of them. Signals are decoded when a contract says how.
 
     `table` has `file`, `row` (where a file holds many records), `start` and `end` (seconds, where an item is a
-    span), `label`, `patient`, `split`, `problem`, a column for each subgroup, and `listing`: the file's position in
-    `listings`. Text that is not known is empty. Where the labels were found in or beside the files, `labels_from`
-    says how, and `unannotated` is the table without them.
+    span), `label`, `patient`, `known_as` (the id, if other data could share it), `split`, `problem`, a column for
+    each subgroup, and `listing`: the file's position in `listings`. Text that is not known is empty. Where the labels
+    were found in or beside the files, `labels_from` says how, and `unannotated` is the table without them.
     """
 
     table: pd.DataFrame
@@ -65,6 +65,10 @@ class Cohort:
         present = table[table["listing"] != NO_FILE]
         paths = pd.Series([spelling(name) for name in listings]).iloc[present["listing"]].set_axis(present.index)
         table.loc[present.index, "patient"] = fill_patients(present, paths, reading)
+        # A path that stands for its patient names nobody outside its own folder.
+        table["known_as"] = (present if reading.one_file_per_patient else table)["patient"].reindex(
+            table.index, fill_value=""
+        )
 
         stated = (join and "label" in join.rows) or table["label"].any() or table["start"].notna().any()
         if stated or not (found := find_labels()):

@@ -8,6 +8,7 @@ import pandas as pd
 from fewlabel.core.errors import UserError
 from fewlabel.core.settings import Reading
 
+FEWEST_PATIENTS = 5  # in any group that a shared report shows
 WAYS = "a patient column (see --patient-column), --patient-from (folder, or a pattern), or --one-file-per-patient"
 
 

@@ -47,7 +47,7 @@ class Seen(Strict):
 
     def includes(self, table: pd.DataFrame) -> pd.Series:
         """Which items are of a seen recording or patient."""
-        return table["fingerprint"].isin(set(self.recordings)) | table["patient"].str.casefold().isin(
+        return table["fingerprint"].isin(set(self.recordings)) | table["known_as"].str.casefold().isin(
             set(self.patients)
         )
 

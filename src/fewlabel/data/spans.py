@@ -56,13 +56,13 @@ def are_stages(classes: Iterable[str]) -> bool:
 def in_epochs(table: pd.DataFrame) -> pd.DataFrame:
     """The items, with each run of one sleep stage cut into its epochs, by which sleep is scored."""
     epochs = ((table["end"] - table["start"]) / EPOCH_SECONDS).round(4)
-    if not (epochs.max() > 1 and (epochs.dropna() % 1 == 0).all() and are_stages(table["label"].unique())):
+    if not (epochs.max() > 1 and (epochs.dropna() % 1 == 0).mean() >= 0.5 and are_stages(table["label"].unique())):
         return table
     if epochs.sum() > MOST_EPOCHS:
         raise UserError(f"The spans cover over {MOST_EPOCHS:,} epochs. Give start and end in seconds.")
-    table = table.loc[table.index.repeat(epochs.fillna(1))]
+    table = table.loc[table.index.repeat(epochs.fillna(1).round().clip(lower=1))]
     start = table["start"] + EPOCH_SECONDS * table.groupby(level=0).cumcount()
-    return table.assign(start=start, end=start + EPOCH_SECONDS).reset_index(drop=True)
+    return table.assign(start=start, end=np.minimum(start + EPOCH_SECONDS, table["end"])).reset_index(drop=True)
 
 
 def distant_wake(table: pd.DataFrame, minutes: float) -> pd.Series:

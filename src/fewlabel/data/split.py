@@ -33,10 +33,7 @@ SPLITS = {
 
 @dataclass(frozen=True)
 class Split:
-    """Each part's table gains `person`, which is equal for items of one patient or of patients who share a signal.
-
-    It also gains `known_as`: the patient's id, even where the item came from a folder of other people.
-    """
+    """Each part's table gains `person`, which is equal for items of one patient or of patients who share a signal."""
 
     contract: Contract
     development: Part
@@ -58,7 +55,7 @@ def split_cohort(
         table = table[~(table["listing"].isin(moved) & table["patient"].eq("") & table["split"].ne("test"))]
     contract, usable, left_out = admitted(replace(cohort, table=table), settings, inherited)
 
-    items = usable.table.assign(person=_persons(usable.table), known_as=usable.table["patient"])
+    items = usable.table.assign(person=_persons(usable.table))
     memory = inherited.seen if inherited else Seen()
     seen = memory.includes(items).groupby(items["person"]).transform("any")
     splits = _strictest(items) if table["split"].any() else _drawn(items, settings, seen, memory)
@@ -93,7 +90,8 @@ def pool_cohorts(cohorts: Sequence[Cohort], settings: Settings) -> Split:
         known = pd.concat([known, usable.table])
         parts.append(part)
         lost.append(refused)
-    development = Part.joined(parts)
+    if not len(development := Part.joined(parts)):
+        raise UserError("Every usable recording is marked test, so there is nothing to pretrain on.")
     return Split(
         contract, development, development.where(np.zeros(len(development), bool)), pd.concat(lost, ignore_index=True)
     )
@@ -114,10 +112,10 @@ def other_people(part: Part, lost: pd.DataFrame, extra: Cohort, known: pd.DataFr
     """Of what was decoded from `extra`, the items that may be trained on beside `known`, and the rows of the rest."""
     if not len(part):
         raise UserError(f"No recording in a folder of other people can be used: {first_problem(lost)}.")
-    patients = set(known.loc[known["split"].eq("test"), "patient"].str.casefold()) - {""}
+    patients = set(known.loc[known["split"].eq("test"), "known_as"].str.casefold()) - {""}
 
     def tested(table: pd.DataFrame) -> pd.Series:
-        return table["split"].str.casefold().map(SPLITS).eq("test") | table["patient"].str.casefold().isin(patients)
+        return table["split"].str.casefold().map(SPLITS).eq("test") | table["known_as"].str.casefold().isin(patients)
 
     # The folder's own columns may give an item to the test part, and so may a row of the sheet that went unused.
     matcher, unused = matcher_of(extra.listings), known[tested(known) & known["problem"].ne("")]
@@ -126,7 +124,7 @@ def other_people(part: Part, lost: pd.DataFrame, extra: Cohort, known: pd.DataFr
     # Copies of development recordings go too, so that none is its own negative.
     copies = part.table["fingerprint"].isin(set(known["fingerprint"]) - {""})
     problem = np.where(copies, "copy: the same signal is in the cohort", "test patient: in an unlabelled folder")
-    others = Part(part.table.assign(known_as=part.table["patient"], patient="", person="", split="train"), part.signals)
+    others = Part(part.table.assign(patient="", person="", split="train"), part.signals)
     return others.where(~(copies | barred)), pd.concat([lost, part.table.assign(problem=problem)[copies | barred]])
 
 
@@ -171,12 +169,13 @@ def _strictest(items: pd.DataFrame) -> NDArray[np.str_]:
 
 
 def _drawn(items: pd.DataFrame, settings: Settings, seen: pd.Series, memory: Seen) -> NDArray[np.str_]:
-    """A fifth of the labelled persons is tested, from those not `seen`; or else those whom the encoder set aside."""
+    """The persons whom the encoder set aside are tested, and others not `seen`, up to a fifth of the labelled."""
     labelled = items[items["label"].ne("")]
     unseen = labelled[~seen[labelled.index]]
-    tested = unseen["person"][unseen["fingerprint"].isin(set(memory.set_aside))]
-    if tested.empty and len(unseen):
-        hands = max(FIFTHS * unseen["person"].nunique() // labelled["person"].nunique(), 1)
+    tested = set(unseen["person"][unseen["fingerprint"].isin(set(memory.set_aside))])
+    free = unseen[~unseen["person"].isin(tested)]
+    if len(free) and (wanted := labelled["person"].nunique() - FIFTHS * len(tested)) > 0:
+        hands = max(FIFTHS * free["person"].nunique() // wanted, 1)
         # Not the first hand, so that a class with one or two patients stays where it can be learnt.
-        tested = unseen["person"][deal(unseen, hands, settings, "test") == hands // 2]
-    return np.where(items["person"].isin(set(tested)), "test", "train")
+        tested |= set(free["person"][deal(free, hands, settings, "test") == hands // 2])
+    return np.where(items["person"].isin(tested), "test", "train")

@@ -12,6 +12,7 @@ from fewlabel.data.admission import require_most_usable
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.contract import Contract
 from fewlabel.data.part import Part
+from fewlabel.data.patients import FEWEST_PATIENTS
 from fewlabel.data.seen import Seen
 from fewlabel.data.split import FIFTHS, Split, deal
 from fewlabel.readers.sheet import SUBGROUP
@@ -21,7 +22,7 @@ DOMAIN = SUBGROUP + "domain"
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """`tests` are by name."""
+    """`tests` are by name. `withheld` has a row for every item of a validation or test patient, even unlabelled."""
 
     name: str
     cohort: Cohort
@@ -30,6 +31,7 @@ class Subject:
     training: Part
     validation: Part
     tests: dict[str, Part]
+    withheld: pd.DataFrame
 
     @classmethod
     def of(cls, name: str, cohort: Cohort, settings: Settings, split: Split, most_items: int | None) -> "Subject":
@@ -45,7 +47,8 @@ class Subject:
         training, validation, test = (
             share_of(it, (most_items or np.inf) / max(len(it), 1), settings.seed) for it in parts
         )
-        return cls(name, cohort, settings, split.contract, training, validation, {name: test})
+        withheld = pd.concat([table[held], split.test.table, split.left_out[split.left_out["split"].eq("test")]])
+        return cls(name, cohort, settings, split.contract, training, validation, {name: test}, withheld)
 
     def unvalidated(self) -> "Subject":
         """With the validation patients trained on instead."""
@@ -58,9 +61,10 @@ class Subject:
         everyone = Part.joined([base.training, *self.tests.values()])
         table = everyone.table
         domain = table.get(DOMAIN, pd.Series("", table.index)).fillna("")
-        names = sorted(set(domain) - {""})
+        patients = table["person"].groupby(domain).nunique()
+        names = [name for name in patients.index[patients >= FEWEST_PATIENTS] if name]
         if len(names) < 2:
-            raise UserError("its sheet has no domain column with two values or more")
+            raise UserError("its sheet has no domain column with two values that have five patients each")
         subjects = []
         for home in names:
             testable = table["label"].ne("") & ~table["person"].isin(set(table["person"][domain.eq(home)]))
@@ -70,7 +74,7 @@ class Subject:
             )
         return subjects
 
-    def lent(self, part: Part, contract: Contract, apart_from: list[Part]) -> Part:
+    def lent(self, part: Part, contract: Contract, apart_from: list[pd.DataFrame]) -> Part:
         """One of its parts for use with another set: in that one's `contract`, without anyone in `apart_from`."""
         if contract != self.contract:
             part, lost = replace(self.cohort, table=part.table).decoded(contract)
@@ -78,7 +82,7 @@ class Subject:
                 require_most_usable(pd.concat([part.table, lost]))
             except UserError as error:
                 raise UserError(f"{self.name} does not have the other set's channels and units: {error}") from None
-        seen = Seen.of(Part.joined(apart_from).table, part.table[:0])
+        seen = Seen.of(pd.concat(apart_from), part.table[:0])
         seen = seen.replaced(patients=()) if self.settings.other_people else seen
         part = part.where(~seen.includes(part.table).groupby(part.table["person"]).transform("any"))
         if not len(part):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fewlabel.data.patients import FEWEST_PATIENTS
 from fewlabel.data.spans import are_stages
 from fewlabel.data.task import Task
 from fewlabel.evaluate import metrics
@@ -16,7 +17,6 @@ from fewlabel.readers.sheet import SUBGROUP
 
 Figures = dict[str, Any]
 
-FEWEST_PATIENTS = 5  # in any group that a shared report shows
 MOST_GROUPS = 30
 AGE_BANDS = {"under 18": 18, "18 to 39": 40, "40 to 59": 60, "60 to 79": 80, "80 and over": np.inf}
 CURVE_POINTS = np.linspace(0, 1, 101)

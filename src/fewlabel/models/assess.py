@@ -9,9 +9,10 @@ import torch
 
 from fewlabel.data.development import Development
 from fewlabel.data.part import Part
+from fewlabel.data.patients import FEWEST_PATIENTS
 from fewlabel.evaluate import scores
 from fewlabel.evaluate.bootstrap import Bootstrap, Estimate
-from fewlabel.evaluate.scores import FEWEST_PATIENTS, Answers, Figures
+from fewlabel.evaluate.scores import Answers, Figures
 from fewlabel.evaluate.sleep import night_agreement, nights
 from fewlabel.models.decision import answers_to, plain_thresholds, values_of
 from fewlabel.models.develop import Developed

@@ -64,7 +64,7 @@ class Experiment:
         """The recordings that its encoder learns from. None is of a patient that the subject holds out."""
         home, source = self.subject, self.cell.pretrain_on
         names = self.sets if source == "all" else [require_among("set to pretrain on", source, [home.name, *self.sets])]
-        held_out = [home.validation, *home.tests.values()]
+        held_out = [home.withheld, *(part.table for part in home.tests.values())]
         parts = [
             home.training
             if name == home.name
@@ -86,9 +86,9 @@ class Experiment:
     def key(self) -> str:
         """Equal for experiments that would do the same work, such as a control that several methods share."""
         recipe, cell, grid = self.recipe, self.cell, self.grid
-        used = {"encoder", "crop", "crop_seconds", "standardise"} | (
-            {"supervised"} if cell.protocol == "scratch" else set()
-        )
+        used = {"encoder", "crop", "standardise"}
+        if cell.protocol == "scratch" or recipe.supervised.probe == "trained":
+            used.add("supervised")
         plan = recipe.model_dump_json(include=None if self.pretrains else used)
         point = cell._replace(method="", encoder="", views="")
         return digest(plan, point, self.subject.name, grid.test_on, grid.validation, self.is_judged)
@@ -112,8 +112,14 @@ class Experiment:
         home = self.subject
         tests = home.tests
         if self.grid.test_on == "sets":
-            seen = [home.training, home.validation, *([] if pool is None else [pool])]
-            others = (other for other in self.sets.values() if other.name != home.name and len(other.tests[other.name]))
+            seen = [part.table for part in (home.training, home.validation, pool) if part is not None]
+            others = (
+                other
+                for other in self.sets.values()
+                if other.name != home.name
+                and len(other.tests[other.name])
+                and other.settings.task == home.settings.task
+            )
             tests = tests | {it.name: it.lent(it.tests[it.name], home.contract, seen) for it in others}
         if not (tests := {name: part for name, part in tests.items() if len(part)}):
             raise UserError("there is no test patient")

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from fewlabel.core.books import Tables, merged, read_book
+from fewlabel.core.errors import UserError
 from fewlabel.core.settings import Names, Positive, Strict
 from fewlabel.models.recipes import Book
 
@@ -102,6 +103,8 @@ class StudyBook(Book):
         """If `quick`, with its table of that name laid over it."""
         tables = read_book(name)
         smaller = tables.pop("quick", {"pretraining_scale": 0.1, "supervised_scale": 0.2, "most_seeds": 1})
+        if not isinstance(smaller, dict):
+            raise UserError(f"{name}: quick must be a table of the settings that --quick changes.")
         return cls.checked(merged(tables, smaller) if quick else tables, name)
 
     def active_grids(self) -> dict[str, Grid]:

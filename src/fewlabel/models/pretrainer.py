@@ -35,7 +35,7 @@ class Taught(NamedTuple):
 
 
 def recipe_architecture(recipe: Recipe, contract: Contract) -> Architecture:
-    return Architecture(name=recipe.encoder, crop=recipe.crop_samples(contract))
+    return Architecture(name=recipe.encoder, crop=recipe.crop.samples(contract))
 
 
 def views_for(plan: ViewPlan, encoder: Encoder, contract: Contract) -> Views:

@@ -9,6 +9,8 @@ import torch
 from torch import nn
 
 from fewlabel.data.batches import BatchSource
+from fewlabel.data.recording import Recording
+from fewlabel.data.windows import Windows
 from fewlabel.models.decision import decide, plain_thresholds, values_of
 from fewlabel.models.grid import Protocol
 from fewlabel.models.predictor import Predictor, item_means
@@ -16,6 +18,7 @@ from fewlabel.models.pretrainer import settle_statistics
 from fewlabel.models.workbench import Workbench
 from fewlabel.nets.layers import perceptron
 from fewlabel.objectives.base import Pretraining
+from fewlabel.objectives.supervised import Supervised
 from fewlabel.train.device import seeded
 from fewlabel.train.loop import train
 
@@ -39,7 +42,21 @@ class Trial:
                 return network
             assert pretrained
             start = self._class_aware(network, pretrained)
+        if self.bench.recipe.supervised.probe == "trained":
+            return self._probed_by_steps(start)
         return self.bench.probe(start, "Probing").predictor
+
+    def _probed_by_steps(self, start: Predictor) -> Predictor:
+        """The head learns from the frozen features, which the loop is given as windows of one sample."""
+        bench, data, plan = self.bench, self.bench.development, self.bench.recipe.supervised
+        predictor = bench.copy_for(start, data.fold >= 0)
+        windows, examples, item = data.examples
+        features = item_means(predictor.features, windows, examples, bench.device, "Probing").cpu().numpy()
+        rows = Windows([Recording.unbroken(row[None]) for row in features], 1)
+        source = BatchSource(rows, rows.items, plan.batch_size, bench.device, bench.seed("probe"), data.targets[item])
+        objective = Supervised(nn.Flatten(), predictor.head, nn.Identity(), data.task.kind)
+        train(objective, source, plan.schedule(plan.steps(len(rows))), title="Probing")
+        return predictor
 
     def _trained(self, start: Predictor, *, pretrained: bool) -> nn.Sequential:
         bench, data, plan = self.bench, self.bench.development, self.bench.recipe.supervised

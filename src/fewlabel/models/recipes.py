@@ -12,7 +12,7 @@ from fewlabel.core.books import Tables, merged, read_book, shipped
 from fewlabel.core.errors import require_among
 from fewlabel.core.settings import Positive, Strict
 from fewlabel.data.channels import Kind
-from fewlabel.data.contract import Contract
+from fewlabel.data.contract import LEAST_SAMPLES, Contract
 from fewlabel.nets.encoder import BODIES
 from fewlabel.objectives import PRETRAINING
 from fewlabel.train.schedule import Optimiser
@@ -31,24 +31,36 @@ class Training(Optimiser):
 
 
 class Supervision(Training):
-    """A pretrained encoder learns at `pace` times the rate. The head has a hidden layer if `hidden` gives its size."""
+    """A pretrained encoder learns at `pace` times the rate. The head has a hidden layer if `hidden` gives its size.
+
+    A study's probe is `solved` as in `fit`, or `trained` with these settings.
+    """
 
     views: ViewPlan = ViewPlan()
     pace: Positive = 1.0
     hidden: NonNegativeInt = 0
+    probe: Literal["solved", "trained"] = "solved"
     keep: Literal["last", "best"] = "last"
 
 
-class Recipe(Strict):
-    """The encoder sees the share `crop` of a window, or `crop_seconds` of it. `options` go to the objective.
+class Crop(Strict):
+    """How much of a window an encoder sees at once: `seconds`, if those and the rate are known, or else a `share`."""
 
-    Unless `standardise`, it takes the channels in their own units.
-    """
+    share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    seconds: Positive | None = None
+
+    def samples(self, contract: Contract) -> int:
+        if self.seconds and contract.rate:
+            return min(max(round(self.seconds * contract.rate), LEAST_SAMPLES), contract.samples)
+        return min(max(int(self.share * contract.samples), LEAST_CROP), contract.samples)
+
+
+class Recipe(Strict):
+    """`options` go to the objective. Unless `standardise`, the encoder takes the channels in their own units."""
 
     objective: str
     encoder: str
-    crop: Annotated[float, Field(gt=0, le=1)] = 1.0
-    crop_seconds: Positive | None = None
+    crop: Crop = Crop()
     standardise: bool = True
     views: ViewPlan = ViewPlan()
     options: dict[str, bool | int | float] = {}
@@ -69,11 +81,6 @@ class Recipe(Strict):
             except ValidationError as error:
                 raise ValueError(f"{name}: {error.errors()[0]['msg']}") from None
         return self
-
-    def crop_samples(self, contract: Contract) -> int:
-        if self.crop_seconds and contract.rate:
-            return min(round(self.crop_seconds * contract.rate), contract.samples)
-        return min(max(int(self.crop * contract.samples), LEAST_CROP), contract.samples)
 
 
 class Book(Strict):

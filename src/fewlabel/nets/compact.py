@@ -1,18 +1,25 @@
-"""A small encoder that learns in the time a CPU has."""
+"""Small encoders that learn in the time a CPU has. They shorten time early, where arithmetic costs most."""
 
 import math
+
+from torch import nn
 
 from fewlabel.nets.layers import ConvBody, conv_unit
 
 
+def _stem(channels: int, samples: int) -> tuple[nn.Module, int]:
+    """The first layer, and its stride. Long crops, of EEG or vibration, meet a bank of long filters."""
+    stride = min(max(samples // 256, 2), 8)
+    return conv_unit(channels, 48, 5 if stride == 2 else 4 * stride + 1, stride), stride
+
+
 class Compact(ConvBody):
-    """256 features. It shortens time early, where arithmetic costs most."""
+    """256 features."""
 
     def __init__(self, channels: int, samples: int) -> None:
-        # Long crops, of EEG or vibration, meet a bank of long filters first.
-        stride = min(max(samples // 256, 2), 8)
+        stem, stride = _stem(channels, samples)
         super().__init__(
-            conv_unit(channels, 48, 5 if stride == 2 else 4 * stride + 1, stride),
+            stem,
             conv_unit(48, 64, 3, 2),
             conv_unit(64, 96, 3, 2),
             conv_unit(96, 96, 3, 2),
@@ -20,3 +27,12 @@ class Compact(ConvBody):
             length=math.ceil(samples / (8 * stride)),
             depth=128,
         )
+
+
+class Shallow(ConvBody):
+    """384 features. Each step sees little of its neighbours' time, so even a short crop has a future to guess."""
+
+    def __init__(self, channels: int, samples: int) -> None:
+        stem, stride = _stem(channels, samples)
+        layers = stem, conv_unit(48, 96, 3, 2), conv_unit(96, 192, 3, 2)
+        super().__init__(*layers, length=math.ceil(samples / (4 * stride)), depth=192)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from fewlabel.nets.compact import Compact
+from fewlabel.nets.compact import Compact, Shallow
 from fewlabel.nets.layers import Body, Standardise
 from fewlabel.nets.transformers import ChannelTransformer, PatchTransformer, SmallPatchTransformer
 from fewlabel.nets.tstcc import TSTCCBody
@@ -14,6 +14,7 @@ from fewlabel.nets.xresnet import XResNet1d50
 
 BODIES: dict[str, Callable[[int, int], Body]] = {
     "compact": Compact,
+    "shallow": Shallow,
     "xresnet1d50": XResNet1d50,
     "tstcc": TSTCCBody,
     "transformer": PatchTransformer,

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fewlabel.augment.views import Views
 from fewlabel.core.settings import TaskKind
 from fewlabel.data.batches import Batch
 from fewlabel.objectives.base import Objective, Phase, Update
@@ -24,7 +23,9 @@ def label_loss(kind: TaskKind, outputs: Tensor, targets: Tensor) -> Tensor:
 class Supervised(Objective):
     """Trains `encoder` and `head` on the batch's targets. The encoder learns at `pace` times the head's rate."""
 
-    def __init__(self, encoder: nn.Module, head: nn.Module, views: Views, kind: TaskKind, *, pace: float = 1.0) -> None:
+    def __init__(
+        self, encoder: nn.Module, head: nn.Module, views: nn.Module, kind: TaskKind, *, pace: float = 1.0
+    ) -> None:
         super().__init__()
         self.encoder = encoder
         self.head = head

@@ -17,11 +17,21 @@ DASHES = "Dashed lines had no pretraining."
 
 
 def write_study_report(path: Path, results: dict[str, Any]) -> None:
-    sections = [_section(grid, results["metric"]) for grid in results["grids"].values()]
+    sections = [_section(part, results["metric"]) for grid in results["grids"].values() for part in _by_task(grid)]
     findings = [section["finding"] for section in sections]
     write_page(
         path, "study.html", results=results, sections=sections, findings=findings, names=METRIC_NAMES, simulated=False
     )
+
+
+def _by_task(grid: dict[str, Any]) -> list[dict[str, Any]]:
+    """The grid, or its sets of classes and its sets of numbers apart, since their scores share no scale."""
+    numbers = {row["data"] for row in grid["scores"] if row["metric"] == "mae"}
+    parts = [
+        grid | {key: [row for row in grid[key] if (row["data"] in numbers) == side] for key in ("scores", "curves")}
+        for side in (False, True)
+    ]
+    return [part for part in parts if part["scores"]] or [grid]
 
 
 def _section(grid: dict[str, Any], metric: str) -> dict[str, Any]:
@@ -30,7 +40,7 @@ def _section(grid: dict[str, Any], metric: str) -> dict[str, Any]:
         return section | {"finding": Finding(grid["title"], "Nothing could be run.", "", "warning")}
     scores = pd.DataFrame(grid["scores"]).astype(dict.fromkeys(("deviation", "gain", "gain_deviation"), float))
     overall = scores[scores["class"].eq("")]
-    metric = metric if overall["metric"].eq(metric).any() else "mae"
+    metric = next(it for it in (metric, *TABLED) if overall["metric"].eq(it).any())
     main, name = overall[overall["metric"].eq(metric)], METRIC_NAMES[metric]
     varied = _varied(main)
     across = [axis for axis in grid["columns"] if axis in varied]

@@ -31,7 +31,7 @@ def spelt(axis: str, value: Any) -> str:
 
 
 def label(row: pd.Series, axes: Sequence[str], joint: str = ", ") -> str:
-    return joint.join(short(text, 32) for axis in axes if (text := spelt(axis, row[axis])))
+    return joint.join(text for axis in axes if (text := spelt(axis, row[axis])))
 
 
 def _labels(rows: pd.DataFrame, axes: Sequence[str], joint: str = ", ") -> pd.Series:
@@ -66,8 +66,12 @@ def heat_map(
                 size=size,
             )
     slanted: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    axes.set_xticks(range(columns), [name.replace("\n", ", ") if crowded else name for name in table], **slanted)
-    axes.set_yticks(range(rows), table.index)
+    axes.set_xticks(
+        range(columns),
+        [(", " if crowded else "\n").join(short(it, 60) for it in name.split("\n")) for name in table],
+        **slanted,
+    )
+    axes.set_yticks(range(rows), [short(name, 90) for name in table.index])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return figure
@@ -104,9 +108,15 @@ def _lines(
                     },
                 )
         plots[0].set_ylabel(y)
-        handles = {it.get_label(): it for axes in plots for it in axes.get_lines()}
+        handles = {str(it.get_label()): it for axes in plots for it in axes.get_lines()}
         if len(names) > 1:
-            figure.legend(handles.values(), names, loc="outside lower center", ncols=3, frameon=False)
+            figure.legend(
+                handles.values(),
+                [short(name, 60) for name in handles],
+                loc="outside lower center",
+                ncols=3,
+                frameon=False,
+            )
 
     return figure, lines()
 

@@ -24,8 +24,8 @@ UNCHECKED = {
     "": "",
     "patients": "The encoder saw none of the test recordings, but whether it saw others of these patients could not "
     "be checked.",
-    "recordings": "The encoder came without its list of whom it saw, so whether that includes test patients could not "
-    "be checked.",
+    "recordings": "Whether the encoder saw these patients could not be checked: it came without its list of whom it "
+    "saw, or took other channels of them.",
 }
 COLLAPSED = "It gives nearly the same answer for every input"
 FEW_PATIENTS = 30

@@ -99,6 +99,7 @@ def _encoder(job: Job, bench: Budgeted, model: Model) -> Pretrained:
     seen = Seen.of(job.split.development.table, job.split.test.table)
     if job.carried:
         seen = seen.after(job.carried.seen or Seen(anonymous=True))
+        seen = seen.replaced(set_aside=()) if job.unchecked else seen  # nobody can vouch for those
     return Pretrained(manifest, bench.pretrained, seen)
 
 

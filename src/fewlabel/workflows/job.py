@@ -68,7 +68,9 @@ class Job:
         options: FitOptions,
     ) -> Self:
         settings, reading = settings_from(settings, options)
-        carried = None
+        carried, name = None, options.get("encoder")
+        if isinstance(name, str) and name in BODIES and Path(name, "encoder").is_dir():
+            raise UserError(f"{name} is both an encoder's name and a folder. Write ./{name}, or rename the folder.")
         if settings.encoder and settings.encoder not in BODIES:
             if not (folder := Path(settings.encoder).expanduser()).is_dir():
                 raise UserError(
@@ -76,7 +78,7 @@ class Job:
                     f"of: {', '.join(BODIES)}."
                 )
             carried = Pretrained.load(folder)
-            if several(unlabelled) or settings.method or settings.recipe:
+            if several(unlabelled) or options.get("method") or options.get("recipe"):
                 raise UserError(
                     f"The encoder in {folder} is used as it is. Leave out --unlabelled, --method and --recipe."
                 )
@@ -106,9 +108,18 @@ class Job:
         """The least that cannot be checked of whom the carried encoder saw."""
         if not self.carried:
             return ""
-        if not self.carried.seen:
+        seen, test = self.carried.seen, self.split.test.table
+        if not seen:
             return "recordings"
-        return "patients" if self.carried.seen.anonymous or self.requested.other_people else ""
+        by_id = not (seen.anonymous or self.requested.other_people) and test["known_as"].all()
+        if by_id or test["fingerprint"].isin(set(seen.set_aside)).all():
+            return ""
+        # Other channels give a recording another fingerprint.
+        return (
+            "patients"
+            if self.cohort.reading.channel_map == self.carried.manifest.statements.channel_map
+            else "recordings"
+        )
 
     @cached_property
     def development(self) -> Development:
@@ -188,4 +199,4 @@ def _for_carried(settings: Settings, carried: Pretrained) -> Settings:
     if settings.rate not in (None, contract.rate) or (settings.channels or contract.channels) != contract.channels:
         raise UserError(f"The encoder takes {contract.describe()}. Leave out --rate and --channels.")
     method = carried.manifest.method if carried.manifest.method in PRETRAINING else None
-    return settings.replaced(encoder=carried.manifest.architecture.name, method=method)
+    return settings.model_copy(update={"encoder": carried.manifest.architecture.name, "method": method, "recipe": None})

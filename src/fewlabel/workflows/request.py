@@ -23,7 +23,9 @@ def settings_from(settings: Settings | PathLike | None, options: Mapping[str, An
         settings = Settings() if settings is None else Settings.read(Path(settings).expanduser())
     reading = {name: value for name, value in options.items() if name in Reading.model_fields and value is not None}
     own = {name: value for name, value in options.items() if name not in Reading.model_fields}
-    settings = settings.replaced(**own | {"encoder": own.get("encoder") and str(own["encoder"])})
+    settings = settings.replaced(
+        **own | {"encoder": str(encoder.absolute()) if isinstance(encoder := own.get("encoder"), Path) else encoder}
+    )
     Book.named(require_among("recipe", settings.recipe or OURS, shipped())).method_named(settings.method)
     return settings, reading
 

@@ -66,7 +66,7 @@ def study(
         if not output.is_due(request):
             return output
         notes: list[str] = []
-        plan = list(_planned(book, sets, chosen, notes))
+        plan = list({str(it.point): it for it in _planned(book, sets, chosen, notes)}.values())
         problems = _costed(plan, output, notes)
         if not dry_run:
             with output.claimed(request):

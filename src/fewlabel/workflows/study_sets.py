@@ -8,6 +8,7 @@ from typing import Any
 from fewlabel.core.errors import UserError, require_among
 from fewlabel.core.progress import say
 from fewlabel.core.seeds import digest
+from fewlabel.core.settings import TaskKind
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.subject import Subject
 from fewlabel.models.grid import StudyBook
@@ -22,6 +23,7 @@ class SetOptions(SignalOptions, total=False):
     """They hold for every set that does not have its own in the study's file."""
 
     other_people: bool | None
+    task: TaskKind | None
 
 
 def load_sets(
@@ -53,6 +55,8 @@ def load_sets(
             if "path" not in table:
                 raise UserError(f"it has no path. Give --data {name}=PATH.")
             own: Any = {key: value for key, value in table.items() if key not in ("path", "labels")}
+            for key in own:
+                require_among("option of a data set", key, sorted(SetOptions.__optional_keys__))
             job = Job.of(table["path"], table.get("labels"), (), None, "cpu", options | own)
             settings = job.requested.replaced(task=job.development.task.kind)
         except UserError as error:
