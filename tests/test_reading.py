@@ -1,4 +1,5 @@
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -217,3 +218,10 @@ def test_an_npz_is_never_unpickled(tmp_path):
 def test_malformed_arrays_are_refused(arguments, message):
     with pytest.raises(fl.UserError, match=message):
         fl.from_arrays(**arguments)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_file_name_that_is_not_utf8_is_refused(tmp_path):
+    np.save(tmp_path / "caf\udce9.npy", noise(0))
+    with pytest.raises(fl.UserError, match="not UTF-8"):
+        fl.load(tmp_path)

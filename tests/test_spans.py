@@ -21,7 +21,7 @@ from fewlabel.workflows.job import Job
 HZ = {"W": 12, "N2": 6, "N3": 1.5, "R": 3}
 
 
-def write_clock(path, seconds, rate=10):
+def write_clock(path, seconds):
     """A table whose one channel tells the time."""
     pd.DataFrame({"time": seconds, "value": seconds}).to_csv(path, index=False, float_format="%.3f")
 
@@ -51,7 +51,7 @@ def test_no_window_spans_a_gap_and_later_labels_keep_their_time(hole, tmp_path):
     assert first_and_last(windows) == [[0, 19.9], [80, 99.9], [700, 719.9], [750, 769.9]]
     assert lost["problem"].str.startswith("outside the signal").tolist() == [True, True]
     whole = part.wholes().signals[0]
-    assert all(np.shares_memory(part.signals[0].stretches[0].values, it.values) for it in whole.stretches[:1])
+    assert np.shares_memory(part.signals[0].stretches[0].values, whole.stretches[0].values)
     assert whole.tiles(300) == [
         (0, 300),
         (300, 600),

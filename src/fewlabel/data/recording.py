@@ -1,6 +1,8 @@
 """A decoded recording in true time, and the spans of it, none of them copied."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +42,8 @@ class Recording:
         end, pieces = start + samples, []
         if end > self.stretches[-1].end + window:
             raise UnusableFile("outside the signal: the span ends after it. Start and end are seconds from its start")
-        for onset, values in self.stretches:
+        before = bisect_right(self.stretches, start, key=attrgetter("end"))
+        for onset, values in self.stretches[before : bisect_left(self.stretches, end, key=attrgetter("onset"))]:
             first, last = max(start - onset, 0), min(end - onset, len(values))
             if 2 * (last - first) >= min(samples, window):
                 if last - first < window:

@@ -32,8 +32,9 @@ class Follower(nn.Module):
         own, theirs = (
             [*it.parameters(), *filter(torch.is_floating_point, it.buffers())] for it in (self.network, leader)
         )
+        pull = 1 - momentum
         for value, other in zip(own, theirs, strict=True):
-            value.lerp_(other, 1 - momentum)
+            value.lerp_(other, pull)
 
 
 class Queue(nn.Module):

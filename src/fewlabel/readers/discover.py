@@ -1,6 +1,7 @@
 """Finding the data files under a folder."""
 
 import os
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -46,6 +47,8 @@ def discover(
             f"{data} holds no recordings{narrowed}. These formats are read: {', '.join(FORMATS)}. "
             "To see why a file is passed over, give it alone to `fewlabel inspect`."
         )
+    if garbled := [name for name in kept if re.search("[\ud800-\udfff]", name)]:
+        raise UserError(f"{root / garbled[0]!s} has a name that is not UTF-8, so no sheet could name it. Rename it.")
     sources = {name: source_of(root / name) for name in kept}
     return Discovery(sources, [name for name in names if name not in sources], root)
 
