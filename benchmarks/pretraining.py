@@ -57,14 +57,17 @@ def untrained_features(folder, x):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("har", type=Path, help="har.npz, with its split")
-    parser.add_argument("methods", nargs="*", default=list(PRETRAINING))
+    parser.add_argument("methods", nargs="*", default=[*PRETRAINING, "ts-tcc/tstcc"], help="METHOD or RECIPE/METHOD")
     options = parser.parse_args()
     har = np.load(options.har)
     label, training = har["label"], har["split"] == "train"
     for method in options.methods:
         with tempfile.TemporaryDirectory() as scratch:
             folder, out = Path(scratch, "encoder"), Path(scratch, "features.npz")
-            seconds = command("pretrain", options.har, "--method", method, "--epochs", 40, "--out", folder)
+            recipe, name = f"fewlabel/{method}".split("/")[-2:]
+            seconds = command(
+                "pretrain", options.har, "--recipe", recipe, "--method", name, "--epochs", 40, "--out", folder
+            )
             embedding = command("embed", folder, options.har, "--out", out)
             trained = probed(np.load(out)["embedding"], label, training)
             untrained = probed(untrained_features(folder, har["x"]), label, training)

@@ -670,3 +670,11 @@ def test_a_sheet_names_a_file_with_or_without_its_extension():
     assert [matcher.find(name) for name in spellings] == [0, 1, 2, 2, 3, 4, 5, None]
     with pytest.raises(fl.UserError, match=r"could be any of x/a\.edf, x/a\.bdf"):
         matcher.find("x/a")
+
+
+def test_a_spoilt_cell_in_the_first_samples_does_not_make_them_the_header(tmp_path):
+    rows = [f"{number / 50},{'#REF!' if number == 0 else 0.5},{number}.5,1.5" for number in range(200)]
+    (tmp_path / "a.csv").write_text("\n".join(["time,a,b,c", *rows]))
+    header, values = read(tmp_path / "a.csv")
+    assert [(channel.name, channel.rate) for channel in header.channels] == [(name, 50) for name in "abc"]
+    np.testing.assert_array_equal(values[0, 0], [np.nan, 0.5, 1.5])

@@ -1,7 +1,7 @@
 """A study's scores as one long table, and their means over seeds."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from fewlabel.evaluate import metrics
 from fewlabel.evaluate.bootstrap import Bootstrap
 from fewlabel.evaluate.scores import Answers, Figures, all_scores, score
 
-AXES = [
+AxisName = Literal[
     "data",
     "test_on",
     "method",
@@ -24,6 +24,7 @@ AXES = [
     "protocol",
     "label_fraction",
 ]
+AXES = list(get_args(AxisName))
 COLUMNS = ["grid", *AXES, "seed", "labels", "class", "metric", "value", "low", "high", "problem"]
 SHARED_WITH_CONTROL = ["data", "test_on", "method", "encoder", "label_fraction", "seed", "metric"]
 

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, P
 from fewlabel.core.books import Tables, merged, read_book
 from fewlabel.core.errors import UserError
 from fewlabel.core.settings import Names, Positive, Strict
+from fewlabel.evaluate.tidy import AxisName
 from fewlabel.models.recipes import Book
 
 Value = TypeVar("Value")
@@ -18,18 +19,6 @@ Axis = Annotated[
 ]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Protocol = Literal["scratch", "random", "probe", "finetune", "class-aware"]
-AxisName = Literal[
-    "data",
-    "test_on",
-    "method",
-    "encoder",
-    "views",
-    "strength",
-    "pretrain_on",
-    "pretrain_fraction",
-    "protocol",
-    "label_fraction",
-]
 
 CONTROLS = {"probe": "random", "finetune": "scratch", "class-aware": "scratch"}  # for each protocol that pretrains
 

@@ -124,9 +124,14 @@ def _first_samples(rows: list[list[str]], kinds: list[str]) -> int:
     first = next((place for place, row in enumerate(rows) if fits(row) and any(map(NUMBER.fullmatch, row))), None)
     if first is None:
         raise ValueError("its columns mix numbers and text. Leave the cell of a missing sample empty")
-    while first and fits(rows[first - 1]):
+    # Samples with one spoilt cell are not a header, though whole numbers may be: time,1,2,3.
+    while first and (fits(row := rows[first - 1]) or 2 * sum(map(_is_fraction, row)) > len(row) == len(kinds)):
         first -= 1
     return first
+
+
+def _is_fraction(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell) and re.search("[.,]", cell))
 
 
 def _settled(role: Role, kind: str, unit: str) -> Role:
