@@ -32,7 +32,8 @@ def read_book(name: str) -> Tables:
         raise UserError(f"There is no recipe named {name!r}. Give a TOML file, or one of: {', '.join(shipped())}.")
     own = read_toml(path)
     base = read_book(require_among("recipe to extend", str(own.pop("extends", OURS)), shipped()))
-    return merged(base, own, {"name": path.stem})
+    title = {"title": f"{path.stem}, after {base['name']}"} if "title" in base else {}
+    return merged(base, title, own, {"name": path.stem})
 
 
 def merged(*layers: Mapping[str, Any]) -> Tables:

@@ -15,6 +15,7 @@ LEAD_PREFIX = re.compile(r"^(ecg|ekg)?(lead)?")
 OTHER_ECG_NAME = re.compile(r"(ecg|ekg).*|mli{1,3}|mcl\d|v[7-9xyz]?|v\dr")
 MOTION_NAME = re.compile("acc|gyr|mag|^[agm]x$")
 SITE = r"(fp|af|f|fc|ft|c|t|tp|cp|p|po|o)(z|\d\d?)\.*"  # of the 10-20 system
+USUAL_SITE = re.compile(r"fp[12z]|af[78]|f[3478z]|c[34z]|t[3-8]|tp(9|10)|p[34z]|o[12z]")
 EEG_NAME = re.compile(rf".*eeg.*|{SITE}([-:/]?({SITE}|[am][12]|ref|le|avg?|ar))?")
 EYE_OR_CHIN_NAME = re.compile(r".*(eog|chin|submental).*|emg\d?|([lr]oc|e[12])([-:/]?[am][12])?")
 MARKER_NAME = re.compile(r"(event|stim|status|trigger|marker|hypnogram|(sleep)?stage)s?(marker|channel)?\d*")
@@ -61,15 +62,11 @@ def kind_of(names: Sequence[str], units: Sequence[str]) -> Kind:
 
 
 def eeg_among(names: Sequence[str]) -> list[str]:
-    """The EEG channels. Bare names such as c1, f2 or t3 suit any sensor, so alone they count only if many differ."""
+    """The EEG channels. Bare names such as C3, Fz or T4 suit other sensors too, so they count only as a montage."""
     found = [name for name in names if EEG_NAME.fullmatch(_plain(name))]
-    plain = [_plain(name) for name in found]
-    sure = any(not re.fullmatch(r"[a-z]\d+", it) for it in plain) or len({it[0] for it in plain}) > 2
-    return (
-        found
-        if sure or (plain and set(plain) <= {"c3", "c4", "f3", "f4", "o1", "o2"} and len(found) == len(names))
-        else []
-    )
+    usual = [key for name in found if USUAL_SITE.fullmatch(key := _plain(name).rstrip("."))]
+    montage = len(usual) == len(names) or (len(usual) > 2 and len({key[0] for key in usual}) > 1)
+    return found if montage or any(not re.fullmatch(SITE, _plain(name)) for name in found) else []
 
 
 def is_eye_or_chin(name: str) -> bool:

@@ -31,6 +31,9 @@ class Part:
         rows = np.flatnonzero(chosen)
         return Part(self.table.iloc[rows].reset_index(drop=True), [self.signals[row] for row in rows])
 
+    def emptied(self) -> "Part":
+        return Part(self.table[:0], [])
+
     def wholes(self) -> "Part":
         """Each recording that the items come from, once and whole."""
         if self.table["start"].isna().all():

@@ -92,9 +92,7 @@ def pool_cohorts(cohorts: Sequence[Cohort], settings: Settings) -> Split:
         lost.append(refused)
     if not len(development := Part.joined(parts)):
         raise UserError("Every usable recording is marked test, so there is nothing to pretrain on.")
-    return Split(
-        contract, development, development.where(np.zeros(len(development), bool)), pd.concat(lost, ignore_index=True)
-    )
+    return Split(contract, development, development.emptied(), pd.concat(lost, ignore_index=True))
 
 
 def deal(table: pd.DataFrame, hands: int, settings: Settings, purpose: str) -> NDArray[np.intp]:

@@ -52,8 +52,9 @@ class Subject:
 
     def unvalidated(self) -> "Subject":
         """With the validation patients trained on instead."""
-        none = self.validation.where(np.zeros(len(self.validation), dtype=bool))
-        return replace(self, training=Part.joined([self.training, self.validation]), validation=none)
+        return replace(
+            self, training=Part.joined([self.training, self.validation]), validation=self.validation.emptied()
+        )
 
     def by_domain(self) -> list["Subject"]:
         """One for each domain, trained on all of it, and tested on the other patients of each other domain."""

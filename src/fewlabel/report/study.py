@@ -99,8 +99,7 @@ def _finding(title: str, scores: pd.DataFrame, varied: list[str], metric: str) -
         return Finding(title, "No pretrained run has a control to compare with.", detail, "neutral")
     best = scores.loc[gains.idxmax()]
     headline = f"Pretraining scored better than its control in {gains.gt(0).sum()} of {len(gains)} settings."
-    detail += (
-        f" The gain runs from {number(gains.min(), '+')} to {number(gains.max(), '+')} "
-        f"({plots.label(best, varied)}). These are means over seeds, not tests of significance."
-    )
+    detail += f" The largest gain is {number(gains.max(), '+')} ({plots.label(best, varied)})"
+    detail += f", and the smallest {number(gains.min(), '+')}." if len(gains) > 1 else "."
+    detail += " These are means over seeds, not tests of significance."
     return Finding(title, headline, detail, "neutral")

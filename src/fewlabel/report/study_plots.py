@@ -20,6 +20,7 @@ FORMS = {
     "pretrain_on": "pretrained on {}",
     "test_on": "tested on {}",
 }
+SETS = ("data", "test_on")
 MOST_PANELS = 24
 
 
@@ -124,7 +125,8 @@ def _lines(
 @plot
 def label_efficiency(scores: pd.DataFrame, varied: Sequence[str], name: str) -> Figure:
     others = [axis for axis in varied if axis != "label_fraction"]
-    figure, lines = _lines(scores, ["data", "test_on"], others, "Labels", f"Test {name}")
+    crowded = len(scores.drop_duplicates([axis for axis in others if axis not in SETS] or ["protocol"])) > len(COLOURS)
+    figure, lines = _lines(scores, [*SETS, "method"] if crowded else SETS, others, "Labels", f"Test {name}")
     for axes, line, style in lines:
         line = line.sort_values("labels")
         spread = line["deviation"].fillna(0)

@@ -186,7 +186,8 @@ def _results(
         "title": book.title or book.name,
         "metric": book.metric,
         "scale": book.model_dump(
-            include={"pretraining_scale", "supervised_scale", "most_batch_size", "most_items"}, exclude_defaults=True
+            include={"pretraining_scale", "supervised_scale", "most_batch_size", "most_items", "most_seeds"},
+            exclude_defaults=True,
         ),
         "sets": {name: _census(subject) for name, subject in sets.items()},
         "grids": grids,
