@@ -74,7 +74,7 @@ def test_inspect_lists_every_file_and_says_what_fit_would_do(ecgs, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "fit would stop: Nothing says which patient" in done.stdout
     files = pd.read_csv(tmp_path / "files.csv")
-    assert list(files) == ["file", "channels", "rate", "seconds", "problem"]
+    assert list(files) == ["file", "channels", "rate", "seconds", "rates", "annotations", "problem"]
     assert set(zip(files["channels"], files["rate"], files["seconds"], strict=True)) == {(12, 100, 10), (12, 250, 10)}
     assert files.dropna()["file"].tolist() == [f"south/{cut.stem}"]
 
@@ -105,7 +105,7 @@ def test_a_faulty_sheet_exits_2_with_the_cause_and_the_fix_and_writes_nothing(ec
     ("option", "words"),
     [
         (["--minutes", "0"], "minutes: Input should be greater than 0"),
-        (["--encoder", "resnet"], "compact, xresnet1d50"),
+        (["--encoder", "resnet"], "one of: compact"),
         (["--device", "tpu"], "--device one of"),
         (["--channels", "I,V9"], "V9 is needed"),
         (["--channel-map", "II"], "II=MLII"),
