@@ -96,10 +96,11 @@ def test_the_check_for_the_host_catches_each_kind_of_fault(fault):
 @pytest.mark.parametrize("name", OBJECTIVES)
 @pytest.mark.parametrize("channels", [1, 12])
 def test_every_objective_learns_on_odd_lengths_and_fewer_items_than_a_batch(name, channels):
-    x = tones([1, 2, 3] * 2 if name == "mae" else [2, 9, 20] * 2, channels=channels, samples=67)
+    # MAE sees ten noisy samples of a crop, from which only a slow tone can be told.
+    x = tones([0.5, 1, 1.5] * 2 if name == "mae" else [2, 9, 20] * 2, channels=channels, samples=67)
     source = source_of(x, size=64, targets=None if name in PRETRAINING else torch.eye(3).repeat(2, 1))
     objective = OBJECTIVES[name](*encoder_and_views(channels, 45, usual_body(name)))
-    losses = train(objective, source, Schedule(steps=200 if name == "mae" else 60, rate=2e-3))
+    losses = train(objective, source, Schedule(steps=120 if name == "mae" else 60, rate=2e-3))
     # MoCo's first steps are easy, since its queue starts with random vectors.
     assert losses[-20:].mean() < 0.85 * losses[:5].max()
 
