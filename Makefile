@@ -8,12 +8,13 @@ install: .venv/.everything
 demo: .venv/.product
 	$(BIN)/fewlabel demo --out demo-run
 
+# One thread for each process. Numba, which aeon uses, would otherwise reset torch's count.
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 NUMBA_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 bench: install
 	$(BIN)/python benchmarks/speed.py
