@@ -66,6 +66,11 @@ class Development:
     def folds(self) -> int:
         return int(self.fold.max()) + 1
 
+    @property
+    def prevalence(self) -> NDArray[np.float64]:
+        """(outputs,): each class's share of the labelled items, counting an absent one as half an item."""
+        return self.truth.mean(0).clip(min=0.5 / len(self.truth))
+
     @cached_property
     def targets(self) -> Tensor:
         """(labelled, outputs): what a network's raw outputs are trained against."""

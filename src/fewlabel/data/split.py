@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fewlabel.core.errors import UserError
+from fewlabel.core.errors import UserError, cause_of
 from fewlabel.core.seeds import lots
 from fewlabel.core.settings import Settings
 from fewlabel.data.admission import admitted, contract_for, first_problem, require_most_usable
@@ -39,6 +39,10 @@ class Split:
     development: Part
     test: Part
     left_out: pd.DataFrame
+
+    def causes(self) -> dict[str, int]:
+        """How many items were left out, by the part of the reason that a shared report may show."""
+        return self.left_out["problem"].map(cause_of).value_counts().to_dict()
 
 
 def split_cohort(

@@ -67,7 +67,7 @@ def develop(bench: Budgeted) -> Developed:
 
     def standing(raw: Tensor) -> Standing:
         values = values_of(task, raw)
-        thresholds = choose_thresholds(task, values, truth, data.truth.mean(0).clip(min=0.5 / len(data.truth)))
+        thresholds = choose_thresholds(task, values, truth, data.prevalence)
         answers = Answers(truth, values, decide(task, values, thresholds))
         return Standing(
             thresholds, point_score(headline_metric(task), answers), float(label_loss(task.kind, raw, targets))

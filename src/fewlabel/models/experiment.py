@@ -151,9 +151,8 @@ class Experiment:
         outcome["curve"] = [[epoch, abs(score)] for epoch, score in trial.curve.items()]
         tuned = plain_thresholds(task)
         if len(validation):
-            truth = bench.development.truth
             values, labels = self._values(network, task, validation), validation.table["label"].tolist()
-            tuned = choose_thresholds(task, values, task.truth(labels), truth.mean(0).clip(min=0.5 / len(truth)))
+            tuned = choose_thresholds(task, values, task.truth(labels), bench.development.prevalence)
         for name, part in self.tests(pool).items():
             outcome["scores"] += [row | {"test_on": name} for row in self._scores(network, task, part, tuned, name)]
         return outcome

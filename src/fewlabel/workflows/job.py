@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import pandas as pd
 import torch
 
-from fewlabel.core.errors import UserError, cause_of
+from fewlabel.core.errors import UserError
 from fewlabel.core.seeds import digest
 from fewlabel.core.settings import Reading, Settings, TaskKind
 from fewlabel.data.admission import require_most_usable
@@ -167,7 +167,7 @@ class Job:
                 "from_unlabelled_folders": int(table["patient"].eq("").sum()),
             },
             "test": {"items": len(test), "patients": test["person"].nunique()},
-            "left_out": self.split.left_out["problem"].map(cause_of).value_counts().to_dict(),
+            "left_out": self.split.causes(),
         }
 
     def describe(self) -> str:

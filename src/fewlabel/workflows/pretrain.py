@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import pandas as pd
 import torch
 
-from fewlabel.core.errors import UserError, cause_of
+from fewlabel.core.errors import UserError
 from fewlabel.core.progress import quietly, say
 from fewlabel.core.seeds import digest
 from fewlabel.core.settings import Settings
@@ -138,5 +138,5 @@ def _facts(split: Split, pretrainer: Pretrainer, steps: int) -> dict[str, Any]:
         "epochs": round(steps / max(windows // pretrainer.recipe.pretraining.batch_size, 1), 1),
         "views": pretrainer.recipe.views.describe(),
         "set_aside": split.test.table["person"].nunique(),
-        "left_out": split.left_out["problem"].map(cause_of).value_counts().to_dict(),
+        "left_out": split.causes(),
     }
