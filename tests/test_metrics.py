@@ -4,9 +4,9 @@ import pytest
 from scipy.stats import binomtest
 from sklearn import metrics as oracle
 
-from fewlabel.evaluate import metrics, scores
-from fewlabel.evaluate.bootstrap import Bootstrap
-from fewlabel.evaluate.scores import Answers
+from fewlabel.measure import metrics, scores
+from fewlabel.measure.bootstrap import Bootstrap
+from fewlabel.measure.scores import Answers
 
 
 def answers(seed, items=80, signal=1.0):

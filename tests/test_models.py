@@ -12,8 +12,8 @@ from torch import nn
 
 import fewlabel as fl
 from fewlabel.data.task import Task
-from fewlabel.evaluate.bootstrap import Bootstrap
-from fewlabel.evaluate.scores import Answers
+from fewlabel.measure.bootstrap import Bootstrap
+from fewlabel.measure.scores import Answers
 from fewlabel.models import linear
 from fewlabel.models.assess import compare
 from fewlabel.models.blend import blend_weights

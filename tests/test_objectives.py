@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 from fewlabel.augment.views import TRANSFORMS, ViewPlan
 from fewlabel.data.batches import Batch
-from fewlabel.evaluate.collapse import health, variety
+from fewlabel.measure.collapse import health, variety
 from fewlabel.nets.encoder import BODIES
 from fewlabel.objectives import PRETRAINING
 from fewlabel.objectives.base import Objective

@@ -6,8 +6,8 @@ from sklearn import metrics as oracle
 
 import fewlabel as fl
 from fewlabel.data.task import Task
-from fewlabel.evaluate.scores import Answers
-from fewlabel.evaluate.tidy import tidy_scores
+from fewlabel.measure.scores import Answers
+from fewlabel.measure.tidy import tidy_scores
 from fewlabel.models import experiment, pretrainer
 from fewlabel.models.grid import StudyBook
 

@@ -10,10 +10,10 @@ import torch
 from fewlabel.data.development import Development
 from fewlabel.data.part import Part
 from fewlabel.data.patients import FEWEST_PATIENTS
-from fewlabel.evaluate import scores
-from fewlabel.evaluate.bootstrap import Bootstrap, Estimate
-from fewlabel.evaluate.scores import Answers, Figures
-from fewlabel.evaluate.sleep import night_agreement, nights
+from fewlabel.measure import scores
+from fewlabel.measure.bootstrap import Bootstrap, Estimate
+from fewlabel.measure.scores import Answers, Figures
+from fewlabel.measure.sleep import night_agreement, nights
 from fewlabel.models.decision import answers_to, plain_thresholds, values_of
 from fewlabel.models.develop import Developed
 from fewlabel.models.predictor import outputs_on

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fewlabel.core.settings import Settings
-from fewlabel.evaluate.collapse import Health
+from fewlabel.measure.collapse import Health
 from fewlabel.models.planner import Planner, pretraining_steps
 from fewlabel.models.predictor import Predictor, item_means, windows_at_once
 from fewlabel.models.pretrainer import Pretrainer, Taught

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from fewlabel.data.task import Task
-from fewlabel.evaluate import metrics
-from fewlabel.evaluate.metrics import Array
-from fewlabel.evaluate.scores import Answers
+from fewlabel.measure import metrics
+from fewlabel.measure.metrics import Array
+from fewlabel.measure.scores import Answers
 
 FEWEST_POSITIVES = 10  # to tune a threshold on
 F1_TOLERANCE = 0.01

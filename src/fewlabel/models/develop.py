@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fewlabel.core.progress import say
 from fewlabel.data.intake import Intake
-from fewlabel.evaluate.metrics import Array
-from fewlabel.evaluate.scores import Answers, headline_metric, point_score
+from fewlabel.measure.metrics import Array
+from fewlabel.measure.scores import Answers, headline_metric, point_score
 from fewlabel.models.blend import blend_weights
 from fewlabel.models.budgeted import Budgeted
 from fewlabel.models.candidates import CANDIDATES

@@ -16,9 +16,9 @@ from fewlabel.data.part import Part
 from fewlabel.data.subject import Subject, share_of
 from fewlabel.data.task import Task
 from fewlabel.data.windows import Windows
-from fewlabel.evaluate.metrics import Array
-from fewlabel.evaluate.scores import Answers, Figures, point_score
-from fewlabel.evaluate.tidy import tidy_scores
+from fewlabel.measure.metrics import Array
+from fewlabel.measure.scores import Answers, Figures, point_score
+from fewlabel.measure.tidy import tidy_scores
 from fewlabel.models.decision import answers_to, choose_thresholds, plain_thresholds, values_of
 from fewlabel.models.grid import CONTROLS, Cell, Grid, StudyBook
 from fewlabel.models.predictor import outputs_on

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, P
 from fewlabel.core.books import Tables, merged, read_book
 from fewlabel.core.errors import UserError
 from fewlabel.core.settings import Names, Positive, Strict
-from fewlabel.evaluate.tidy import AxisName
+from fewlabel.measure.tidy import AxisName
 from fewlabel.models.recipes import Book
 
 Value = TypeVar("Value")

@@ -15,7 +15,7 @@ from fewlabel.data.cohort import Cohort
 from fewlabel.data.intake import Intake, in_order
 from fewlabel.data.part import Part, identity
 from fewlabel.data.task import Task
-from fewlabel.evaluate.metrics import Array
+from fewlabel.measure.metrics import Array
 from fewlabel.models.decision import activate, decide, values_of
 from fewlabel.models.predictor import Architecture, Predictor, outputs_on
 from fewlabel.models.stored import load_weights, read_versioned, store

@@ -16,7 +16,7 @@ from fewlabel.data.batches import BatchSource
 from fewlabel.data.channels import motion_sensors
 from fewlabel.data.contract import Contract
 from fewlabel.data.windows import Windows
-from fewlabel.evaluate.collapse import Health, Variety, health, variety
+from fewlabel.measure.collapse import Health, Variety, health, variety
 from fewlabel.models.predictor import Architecture, encoder_for
 from fewlabel.models.recipes import Recipe
 from fewlabel.nets.encoder import Encoder

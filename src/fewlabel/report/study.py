@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from fewlabel.evaluate.tidy import AXES
+from fewlabel.measure.tidy import AXES
 from fewlabel.report import study_plots as plots
 from fewlabel.report.page import write_page
 from fewlabel.report.verdict import METRIC_NAMES, Finding, number

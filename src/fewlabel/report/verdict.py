@@ -4,7 +4,7 @@ import math
 from typing import Any, Literal, NamedTuple
 
 from fewlabel.core.errors import some
-from fewlabel.evaluate.bootstrap import Estimate
+from fewlabel.measure.bootstrap import Estimate
 
 METRIC_NAMES = {
     "macro_auroc": "macro AUROC",

@@ -16,7 +16,7 @@ from fewlabel.data.cohort import Cohort
 from fewlabel.data.intake import Intake
 from fewlabel.data.part import Part
 from fewlabel.data.seen import Seen
-from fewlabel.evaluate.scores import headline_metric
+from fewlabel.measure.scores import headline_metric
 from fewlabel.models.assess import Assessment, assess
 from fewlabel.models.budgeted import Budgeted
 from fewlabel.models.candidates import CANDIDATES

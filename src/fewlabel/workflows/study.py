@@ -16,7 +16,7 @@ from fewlabel.core.progress import quietly, say
 from fewlabel.core.seeds import digest
 from fewlabel.core.tables import write_table
 from fewlabel.data.subject import Subject
-from fewlabel.evaluate.tidy import COLUMNS, over_seeds
+from fewlabel.measure.tidy import COLUMNS, over_seeds
 from fewlabel.models.cost import Cost
 from fewlabel.models.experiment import Experiment
 from fewlabel.models.grid import CONTROLS, StudyBook

@@ -10,9 +10,9 @@ import pandas as pd
 from fewlabel.data.patients import FEWEST_PATIENTS
 from fewlabel.data.spans import are_stages
 from fewlabel.data.task import Task
-from fewlabel.evaluate import metrics
-from fewlabel.evaluate.bootstrap import Bootstrap, Estimate
-from fewlabel.evaluate.metrics import Array
+from fewlabel.measure import metrics
+from fewlabel.measure.bootstrap import Bootstrap, Estimate
+from fewlabel.measure.metrics import Array
 from fewlabel.readers.sheet import SUBGROUP
 
 Figures = dict[str, Any]

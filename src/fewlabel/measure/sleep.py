@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fewlabel.data.spans import is_asleep
-from fewlabel.evaluate.bootstrap import Bootstrap
-from fewlabel.evaluate.metrics import ratio
-from fewlabel.evaluate.scores import Answers, Figures
+from fewlabel.measure.bootstrap import Bootstrap
+from fewlabel.measure.metrics import ratio
+from fewlabel.measure.scores import Answers, Figures
 
 MEASURES = ("minutes", "efficiency")
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
-from fewlabel.evaluate.metrics import Array
+from fewlabel.measure.metrics import Array
 
 DRAWS = 1000
 WEIGHTS_AT_ONCE = 2_000_000

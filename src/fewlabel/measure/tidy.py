@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewlabel.data.task import Task
-from fewlabel.evaluate import metrics
-from fewlabel.evaluate.bootstrap import Bootstrap
-from fewlabel.evaluate.scores import Answers, Figures, all_scores, score
+from fewlabel.measure import metrics
+from fewlabel.measure.bootstrap import Bootstrap
+from fewlabel.measure.scores import Answers, Figures, all_scores, score
 
 AxisName = Literal[
     "data",
