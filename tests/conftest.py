@@ -1,5 +1,5 @@
 import pytest
-from helpers import QUICK, cli
+from helpers import QUICK, cli, quick_fit, tone_cohort
 
 from fewlabel.workflows.simulate import simulate_cohort
 
@@ -39,3 +39,9 @@ def ecg_run(ecg_fit, tmp_path_factory):
     done = cli(*ecg_fit, "--out", folder)
     assert done.returncode == 0, done.stderr
     return folder
+
+
+@pytest.fixture(scope="session")
+def tone_run(tmp_path_factory):
+    """A run on `tone_cohort(0, count=120)`."""
+    return quick_fit(tone_cohort(0, count=120), tmp_path_factory.mktemp("runs") / "tones")

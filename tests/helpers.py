@@ -63,6 +63,19 @@ def tones(pitch, seed=0, channels=2, samples=128):
     return (clean + rng.normal(0, 0.3, clean.shape)).astype(np.float32)
 
 
+def tone_cohort(seed, *, people="p", classes=("low", "mid", "high"), count=60, gain=1.0, labelled=True, **columns):
+    """Patients with three items each, whose class is their pitch."""
+    kinds = np.arange(count) % len(classes)
+    pitch = np.array([{"low": 3, "mid": 10, "high": 25}[name] for name in classes])[kinds]
+    columns = {
+        "patient": [f"{people}{item // 3}" for item in range(count)],
+        "channels": ["a", "b"],
+        "rate": 64,
+    } | columns
+    columns.setdefault("label", np.array(classes)[kinds] if labelled else None)
+    return fl.from_arrays(gain * tones(pitch, seed), **columns)
+
+
 def encoder_and_views(channels=2, crop=32, name="compact", plan=None):
     torch.manual_seed(0)
     encoder = Encoder(name, Standardise(channels, own_level=True), crop)
@@ -87,9 +100,9 @@ def quick_fit(cohort, out, **options):
     return fl.fit(cohort, out=out, **{"settings": QUICK, "device": "cpu", "quiet": True} | options)
 
 
-def source_of(x, size=8, device=CPU, targets=None, resident=False, neighbours=False):
+def source_of(x, size=8, device=CPU, targets=None, resident=False, neighbours=False, other=None):
     """Batches of `x`, (items, channels, time)."""
     windows = Windows([Recording.unbroken(item.T) for item in x], x.shape[-1])
     if resident:
         windows.keep_on(device)
-    return BatchSource(windows, np.arange(len(x)), size, device, 0, targets, neighbours=neighbours)
+    return BatchSource(windows, np.arange(len(x)), size, device, 0, targets, neighbours=neighbours, other=other)

@@ -3,13 +3,11 @@ import random
 import numpy as np
 import pytest
 import torch
+from capture import require_capturable
 from helpers import encoder_and_views, source_of, tones
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from fewlabel.augment.views import TRANSFORMS, ViewPlan
-from fewlabel.data.batches import Batch
 from fewlabel.measure.collapse import health, variety
 from fewlabel.nets.encoder import BODIES
 from fewlabel.objectives import PRETRAINING
@@ -40,36 +38,6 @@ EVERY_TRANSFORM = ViewPlan(transforms=dict.fromkeys(TRANSFORMS, 0.5) | {"permute
 
 def usual_body(name):
     return "transformer" if name == "mae" else "compact"
-
-
-class NoHostTensors(TorchDispatchMode):
-    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
-        result = operation(*arguments, **(options or {}))
-        tensors = [leaf for leaf in tree_leaves((arguments, options, result)) if isinstance(leaf, torch.Tensor)]
-        if not all(tensor.is_meta for tensor in tensors):
-            raise RuntimeError(f"{operation} uses a host tensor")
-        return result
-
-
-def require_capturable(objective, targets=False):
-    """Meta tensors hold no values, so any read on the host fails."""
-
-    def host_random_state():
-        legacy = np.random.get_state()  # noqa: NPY002
-        return torch.get_rng_state().tolist(), legacy[1].tolist(), legacy[2], random.getstate()
-
-    objective.to("meta")
-    x = torch.empty(8, 64, 3, device="meta").mT
-    batch = Batch(x, torch.empty(8, 3, device="meta") if targets else None, x)
-    before = host_random_state()
-    with NoHostTensors():
-        for phase in objective.phases():
-            for update in phase.updates:
-                update.loss(batch).backward()
-        with torch.no_grad():
-            objective.after_step(torch.empty((), device="meta"))
-    if host_random_state() != before:
-        raise RuntimeError("the step drew host random numbers")
 
 
 @pytest.mark.parametrize(("name", "body"), PAIRS)

@@ -48,3 +48,18 @@ def test_the_beats_of_real_ecgs_are_found_where_they_were_annotated(tmp_path):
         annotated = part.table.loc[part.table["file"] == file, "start"].to_numpy()
         hits, calls = hits + (np.abs(found - annotated[:, None]).min(1) < 0.15).sum(), calls + len(found)
     assert min(hits / len(part), hits / calls) > 0.99  # within the 150 ms by which beat detectors are scored
+
+
+def test_chapmans_malformed_record_is_listed_with_its_cause_and_stops_nothing(ecg_run, tmp_path):
+    folder = unpacked("chapman", tmp_path)
+    options = {"labels": folder / "rhythm.csv", "include": "*/01[89]/*", "quiet": True}
+    outputs = (
+        fl.evaluate(ecg_run, folder, out=tmp_path / "evaluated", **options),
+        fl.adapt(
+            ecg_run, folder, out=tmp_path / "adapted", settings=fl.Settings(adapt_steps=4), minutes=0.01, **options
+        ),
+    )
+    for output in outputs:
+        skipped = pd.read_csv(output.folder / "skipped.csv", index_col="file")
+        assert skipped.loc["WFDBRecords/01/019/JS01052", "problem"].startswith("unreadable: ")
+        assert output.results["test"]["macro_auroc"]["value"] is not None

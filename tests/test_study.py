@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, page_text, tones
+from helpers import cli, page_text, tones, write_edf
 from sklearn import metrics as oracle
 
 import fewlabel as fl
@@ -156,19 +156,61 @@ def test_what_a_users_file_states_holds_for_every_kind_of_signal(tmp_path):
     assert (recipe.crop.seconds, recipe.views.transforms) == (None, {"jitter": (0.3,)})
 
 
-@pytest.mark.parametrize("name", ["ts-tcc", "simclr-vs-mae", "ecg-ood"])
+@pytest.mark.parametrize("name", ["ts-tcc", "simclr-vs-mae", "ecg-ood", "adast"])
 def test_each_papers_study_runs_in_its_quick_form(name, tmp_path):
     text = f'extends = "{name}"\n[quick]\nmost_items = 24\nmost_batch_size = 8'
     text += "\nsupervised_scale = 0.02\npretraining_scale = 1e-5"
     text += "\ncommon.supervised.least_steps = 2" + '\ncommon.encoder = "compact"' * (name == "ecg-ood")
     fractions = [grid for grid, it in StudyBook.read(name, quick=False).grids.items() if len(it.label_fraction) > 1]
     text += "".join(f"\ngrids.{grid}.label_fraction = 0.5" for grid in fractions)
-    output, table = study(text, cohort(domain=np.arange(150) // 75), tmp_path, quick=True)
+    data = {"data": cohort(domain=np.arange(150) // 75)} | (
+        {"more": cohort(1, people="other")} if name == "ecg-ood" else {}
+    )
+    text += "\nmost_pairs = 1" * (name == "adast") + "\ngrids.distributions.method = 'byol'" * (name == "ecg-ood")
+    output, table = study(text, data, tmp_path, quick=True)
     assert table["problem"].isna().all()
     assert list(output.results["grids"]) == list(StudyBook.read(name, quick=False).grids)
     if name == "ts-tcc":
         pairs = table.query("grid == 'transfer'")[["data", "test_on"]].drop_duplicates().to_numpy().tolist()
         assert pairs == [["data 0", "data 1"], ["data 1", "data 0"]]
+    if name == "ecg-ood":
+        overlaps = table.query("metric == 'overlap'").set_index(["pretrain_on", "data", "test_on"])["value"]
+        assert len(overlaps.index.unique()) == 4
+        assert overlaps.between(0.5, 1).all()
+    if name == "adast":
+        counts = table.query("metric == 'macro_f1'").groupby("grid").size()
+        assert counts.to_dict() == {"methods": 10, "ablations": 9, "target-weight": 6, "penalty": 5}
+
+
+def test_the_adast_study_pairs_the_papers_three_sets_and_averages_over_the_pairs(tmp_path):
+    data, sheets = {}, {}
+    for number, (name, channel, rate) in enumerate(
+        [("sleep-edf", "EEG Fpz-Cz", 100), ("shhs1", "EEG", 125), ("shhs2", "EEG", 128)]
+    ):
+        people = [f"{name}-{it}" for it in range(3)]
+        for seed, person in enumerate(people, start=3 * number):
+            write_edf(
+                tmp_path / name / f"{person}.edf",
+                30 * tones([300, 40] * 2, seed, 1, 30 * rate).ravel(),
+                rate=rate,
+                name=channel,
+            )
+        rows = [(it, it, 30 * at, 30 * at + 30, ["W", "N3"][at % 2]) for it in people for at in range(4)]
+        data[name], sheets[name] = (
+            tmp_path / name,
+            pd.DataFrame(rows, columns=["file", "patient", "start", "end", "label"]),
+        )
+    text = 'extends = "adast"\nmost_seeds = 1\nsupervised_scale = 0.01\ncommon.supervised.least_steps = 3\n[grids]\n'
+    text += 'methods.method = ["source-only", "adast"]\n'
+    text += "ablations.skip = true\ntarget-weight.skip = true\npenalty.skip = true"
+    output, table = study(text, data, tmp_path, labels=sheets)
+    scores = table.query("metric == 'macro_auroc'").pivot(index=["data", "test_on"], columns="method", values="value")
+    assert len(scores) == 6
+    means = pd.DataFrame(output.results["grids"]["methods"]["scores"]).set_index(["data", "method", "metric"])
+    mean = means.loc[("mean of pairs", "adast", "macro_auroc")].squeeze()
+    assert [mean["mean"], mean["gain"]] == pytest.approx(
+        [scores["adast"].mean(), (scores["adast"] - scores["source-only"]).mean()]
+    )
 
 
 def test_the_command_lists_the_studies_and_prints_a_cost_without_writing(ecgs, tmp_path):

@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from fewlabel.models.model import Model as Model
     from fewlabel.models.pretrained import Embedding as Embedding
     from fewlabel.models.pretrained import Pretrained as Pretrained
+    from fewlabel.workflows.adapt import adapt as adapt
     from fewlabel.workflows.demo import demo as demo
     from fewlabel.workflows.embed import embed as embed
     from fewlabel.workflows.embed import load_encoder as load_encoder
+    from fewlabel.workflows.evaluate import evaluate as evaluate
     from fewlabel.workflows.fit import fit as fit
     from fewlabel.workflows.inspect import inspect as inspect
     from fewlabel.workflows.load import from_arrays as from_arrays
@@ -23,22 +25,27 @@ if TYPE_CHECKING:
     from fewlabel.workflows.predict import load_model as load_model
     from fewlabel.workflows.predict import predict as predict
     from fewlabel.workflows.pretrain import pretrain as pretrain
+    from fewlabel.workflows.run import Findings as Findings
     from fewlabel.workflows.run import Run as Run
     from fewlabel.workflows.sheet import sheet as sheet
+    from fewlabel.workflows.shift import shift as shift
     from fewlabel.workflows.study import study as study
 
 # Each is imported on first use, so that `fewlabel --help` does not wait for torch.
 _HOMES = {
     "Cohort": "data.cohort",
     "Embedding": "models.pretrained",
+    "Findings": "workflows.run",
     "Model": "models.model",
     "Output": "workflows.output",
     "Pretrained": "models.pretrained",
     "Run": "workflows.run",
     "Settings": "core.settings",
     "UserError": "core.errors",
+    "adapt": "workflows.adapt",
     "demo": "workflows.demo",
     "embed": "workflows.embed",
+    "evaluate": "workflows.evaluate",
     "fit": "workflows.fit",
     "from_arrays": "workflows.load",
     "inspect": "workflows.inspect",
@@ -48,6 +55,7 @@ _HOMES = {
     "predict": "workflows.predict",
     "pretrain": "workflows.pretrain",
     "sheet": "workflows.sheet",
+    "shift": "workflows.shift",
     "study": "workflows.study",
 }
 __all__ = list(_HOMES)

@@ -14,7 +14,7 @@ from fewlabel.core.errors import UserError
 from fewlabel.core.progress import printable
 
 if TYPE_CHECKING:
-    from fewlabel.workflows.run import Run
+    from fewlabel.workflows.run import Findings
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -40,7 +40,7 @@ def demo(
     device: o.Device = "auto",
     quiet: o.Quiet = False,
 ) -> None:
-    """Simulate ECGs from two sites, and run the whole job on them."""
+    """Simulate ECGs from two sites, train on the first, then test and adapt at the second."""
     _summarise(fewlabel.demo(**o.keywords(locals())), quiet)
 
 
@@ -56,6 +56,7 @@ def fit_or_inspect(
     recipe: o.Recipe = None,
     label_fraction: o.LabelFraction = None,
     task: o.Task = None,
+    hold_out: o.HoldOut = None,
     settings: o.SettingsFile = None,
     seed: o.Seed = None,
     device: o.Device = "auto",
@@ -94,7 +95,7 @@ app.command("fit", help="Train the best model that the labels allow, and report 
 
 @app.command()
 def predict(
-    run: Annotated[Path, Argument(metavar="RUN", help="The folder that fit wrote, or its model folder.")],
+    run: o.Run,
     data: o.Data,
     out: Annotated[Path, Option(help="The CSV to write.")],
     rows: o.Rows = None,
@@ -112,6 +113,101 @@ def predict(
     """Apply a run's model to raw files."""
     table = fewlabel.predict(**o.keywords(locals()))
     _print(f"Wrote {len(table):,} rows to {out}", quiet)
+
+
+@app.command()
+def evaluate(
+    run: o.Run,
+    data: o.Data,
+    out: o.Folder,
+    labels: o.Labels = None,
+    label_map: o.LabelMap = None,
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+    file_column: o.FileColumn = None,
+    label_column: o.LabelColumn = None,
+    patient_column: o.PatientColumn = None,
+    domain_column: o.DomainColumn = None,
+    subgroup: o.Subgroup = None,
+    patient_from: o.PatientFrom = None,
+    one_file_per_patient: o.OneFilePerPatient = None,
+    other_people: o.OtherPeople = None,
+    stage_codes: o.StageCodes = None,
+    trim_wake: o.TrimWake = None,
+    channel_map: o.ChannelMap = None,
+    rate: o.Rate = None,
+    unit: o.Unit = None,
+    include: o.Include = None,
+    exclude: o.Exclude = None,
+) -> None:
+    """Score a run on another cohort, with the drop from home and the shift."""
+    _summarise(fewlabel.evaluate(**o.keywords(locals())), quiet)
+
+
+@app.command()
+def shift(
+    data_a: Annotated[Path, Argument(metavar="DATA_A", help="The first cohort: a folder of recordings, or one file.")],
+    data_b: Annotated[Path, Argument(metavar="DATA_B", help="The second.")],
+    out: o.Folder,
+    encoder: Annotated[
+        str | None, Option(help="A folder that fit or pretrain wrote, or a name to pretrain. Else random convolutions.")
+    ] = None,
+    minutes: Annotated[float | None, Option(help="How long to pretrain a named encoder. 1 if left out.")] = None,
+    labels: Annotated[list[Path] | None, Option(help="Each cohort's sheet, for its patients. Give it twice.")] = None,
+    seed: Annotated[int | None, Option(help="Seeds the maps, and any pretraining.")] = None,
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+    file_column: o.FileColumn = None,
+    patient_column: o.PatientColumn = None,
+    patient_from: o.PatientFrom = None,
+    one_file_per_patient: o.OneFilePerPatient = None,
+    channels: o.Channels = None,
+    channel_map: o.ChannelMap = None,
+    rate: o.Rate = None,
+    window: o.Window = None,
+    unit: o.Unit = None,
+    include: o.Include = None,
+    exclude: o.Exclude = None,
+) -> None:
+    """Test whether two cohorts differ, and say how. Needs no labels."""
+    _summarise(fewlabel.shift(**o.keywords(locals())), quiet)
+
+
+@app.command()
+def adapt(
+    run: Annotated[Path, Argument(metavar="RUN", help="The folder that fit wrote.")],
+    target: Annotated[Path, Argument(metavar="TARGET", help="The new cohort: a folder of recordings, or one file.")],
+    out: Annotated[Path, Option(help="The adapted run's folder.")],
+    labels: Annotated[
+        Path | None, Option(help="The target's sheet. Rows marked train teach; others only score.")
+    ] = None,
+    source: Annotated[Path | None, Option(help="The data that fit was given, if they have moved.")] = None,
+    method: Annotated[
+        str | None, Option(help="joint (ours), adast, source-only, adabn, coral, mmd, dann, adda, cdan or dirt-t.")
+    ] = None,
+    minutes: o.Minutes = None,
+    settings: o.SettingsFile = None,
+    label_map: o.LabelMap = None,
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+    file_column: o.FileColumn = None,
+    label_column: o.LabelColumn = None,
+    patient_column: o.PatientColumn = None,
+    patient_from: o.PatientFrom = None,
+    one_file_per_patient: o.OneFilePerPatient = None,
+    other_people: o.OtherPeople = None,
+    stage_codes: o.StageCodes = None,
+    trim_wake: o.TrimWake = None,
+    channel_map: o.ChannelMap = None,
+    rate: o.Rate = None,
+    unit: o.Unit = None,
+    include: o.Include = None,
+    exclude: o.Exclude = None,
+) -> None:
+    """Adapt a run's model to another cohort. Needs none of its labels."""
+    _summarise(fewlabel.adapt(**o.keywords(locals())), quiet)
 
 
 @app.command()
@@ -183,7 +279,7 @@ def _list_studies(wanted: bool) -> None:
 @app.command()
 def study(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="A shipped study's name, or a TOML file.")],
-    out: Annotated[Path, Option(help="The folder for the results and their report.")],
+    out: o.Folder,
     data: Annotated[list[str] | None, Option(help="A data set, as PATH or NAME=PATH. May be repeated.")] = None,
     labels: Annotated[list[str] | None, Option(help="Each set's sheet, in the same order or as NAME=SHEET.")] = None,
     quick: Annotated[bool, Option("--quick", help="The study's small form, to try it out.")] = False,
@@ -230,7 +326,7 @@ def sheet(
     fewlabel.sheet(**o.keywords(locals()))
 
 
-def _summarise(run: "Run", quiet: bool) -> None:
+def _summarise(run: "Findings", quiet: bool) -> None:
     _print(f"\n{run.verdict}\n\nReport: {run.report}", quiet)
 
 

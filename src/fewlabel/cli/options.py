@@ -18,6 +18,8 @@ def _signals(text: str, **more: Any) -> Any:
 
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of recordings, searched to any depth, or one file.")]
+Run = Annotated[Path, Argument(metavar="RUN", help="The folder that fit or adapt wrote, or its model folder.")]
+Folder = Annotated[Path, Option(help="The folder for the results and their report.")]
 Labels = Annotated[Path | None, Option(help="The label sheet: CSV, TSV or Excel.")]
 Unlabelled = Annotated[list[Path] | None, Option(help="A folder of other people's recordings. May be repeated.")]
 Minutes = Annotated[float | None, Option(help="The time budget. Chosen from the data's size if left out.")]
@@ -43,6 +45,8 @@ LabelColumn = Annotated[
 ]
 PatientColumn = Annotated[str | None, _sheet("The header of the patient column.")]
 DomainColumn = Annotated[str | None, _sheet("The header of the hospital, device or cohort column.")]
+HoldOut = Annotated[list[str] | None, _sheet("A domain to keep from training, and score apart. May be repeated.")]
+LabelMap = Annotated[list[str] | None, _sheet("Pair the model's classes with the sheet's: AF=AFIB,N3=S3,N3=S4.")]
 Subgroup = Annotated[list[str] | None, _sheet("Another column to give results by. May be repeated.")]
 PatientFrom = Annotated[str | None, _sheet("'folder', or a regular expression that finds the patient in a path.")]
 OneFilePerPatient = Annotated[bool | None, _sheet("State that no patient has two files.", "--one-file-per-patient")]
@@ -62,11 +66,21 @@ Exclude = Annotated[list[str] | None, _signals("Leave out paths that match this 
 def keywords(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A command's arguments as its workflow takes them: only those given, with comma lists split."""
     given = {name: value for name, value in arguments.items() if value not in (None, [], ())}
-    for name in {"channels", "channel_map", "label_column", "subgroup"} & set(given):
+    for name in {"channels", "channel_map", "label_column", "label_map", "subgroup"} & set(given):
         given[name] = [part.strip() for value in given[name] for part in value.split(",") if part.strip()]
     if "channel_map" in given:
-        pairs = [[side.strip() for side in pair.split("=")] for pair in given["channel_map"]]
-        if any(len(pair) != 2 or not all(pair) for pair in pairs):
-            raise UserError("--channel-map takes pairs such as II=MLII: the name to use, then the file's own.")
-        given["channel_map"] = dict(pairs)
+        hint = "--channel-map takes pairs such as II=MLII: the name to use, then the file's own."
+        given["channel_map"] = dict(_pairs(given["channel_map"], hint))
+    if "label_map" in given:
+        pairs = _pairs(
+            given["label_map"], "--label-map takes pairs such as AF=AFIB: the model's class, then the sheet's."
+        )
+        given["label_map"] = {ours: [theirs for name, theirs in pairs if name == ours] for ours, _ in pairs}
     return given
+
+
+def _pairs(texts: list[str], hint: str) -> list[list[str]]:
+    pairs = [[side.strip() for side in text.split("=")] for text in texts]
+    if any(len(pair) != 2 or not all(pair) for pair in pairs):
+        raise UserError(hint)
+    return pairs

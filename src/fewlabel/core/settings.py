@@ -62,7 +62,7 @@ class Reading(Statements):
 
 
 class Settings(Strict):
-    """What `fit` or `pretrain` does. Each value left as None is worked out, and written down before it is acted on."""
+    """What a command that trains does. A value left as None is worked out, and written down before it is acted on."""
 
     format: Literal[1] = 1
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -73,6 +73,7 @@ class Settings(Strict):
     channels: Names | None = None
     rate: Positive | None = None
     window: Positive | None = None
+    hold_out: Names | None = None
     trim_wake: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
 
     rocket_features: Annotated[int, Field(ge=84, le=100_000)] | None = None
@@ -82,6 +83,7 @@ class Settings(Strict):
     recipe: str | None = None
     method: str | None = None
     views: str | dict[str, Any] | None = None
+    options: dict[str, bool | int | float] | None = None
     learning_rate: Positive | None = None
     epochs: Positive | None = None
     pretrain_batch_size: Annotated[int, Field(ge=2)] | None = None
@@ -90,6 +92,7 @@ class Settings(Strict):
     held_out_folds: Annotated[int, Field(ge=1, le=5)] | None = None
     scratch_steps: PositiveInt | None = None
     finetune_steps: PositiveInt | None = None
+    adapt_steps: PositiveInt | None = None
 
     data: Reading = Reading()
 

@@ -20,8 +20,8 @@ UNKNOWN, TRIMMED = "patient unknown", "trimmed wake"
 NO_FAULT = ("segment", UNKNOWN, TRIMMED)
 
 
-def admitted(cohort: Cohort, settings: Settings, inherited: Inheritance | None) -> tuple[Contract, Part, pd.DataFrame]:
-    """The contract, the items of known patients that meet it, and the rows of the rest."""
+def admissible(cohort: Cohort, settings: Settings) -> Cohort:
+    """The cohort, in which an unknown patient or trimmed wake is a problem."""
     table = cohort.table.copy()
     require_most_usable(table)  # first, since a damaged file cannot name its patients
     if table["patient"].eq("").all():
@@ -30,7 +30,12 @@ def admitted(cohort: Cohort, settings: Settings, inherited: Inheritance | None) 
     if settings.trim_wake is not None:
         trimmed = distant_wake(table, settings.trim_wake) & table["problem"].eq("")
         table.loc[trimmed, "problem"] = f"{TRIMMED}: over {settings.trim_wake:g} minutes from the night's sleep"
-    cohort = replace(cohort, table=table)
+    return replace(cohort, table=table)
+
+
+def admitted(cohort: Cohort, settings: Settings, inherited: Inheritance | None) -> tuple[Contract, Part, pd.DataFrame]:
+    """The contract, the items of known patients that meet it, and the rows of the rest."""
+    cohort = admissible(cohort, settings)
     contract = contract_for([cohort], settings, inherited)
     usable, left_out = cohort.decoded(contract)
     require_most_usable(pd.concat([usable.table, left_out]))

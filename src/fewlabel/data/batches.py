@@ -16,12 +16,15 @@ STEPS_PER_SHUFFLE = 256  # the order goes to the device in blocks, since each co
 class Batch:
     """`x` has shape (batch, channels, time), in the contract's units; `target` is (batch, outputs).
 
-    `neighbour` has, for each of `x`, a window next to it in time, or itself if there is none.
+    `neighbour` has, for each of `x`, a window next to it in time, or itself if there is none. `index` has
+    each one's number among the windows. `other` is a batch of a second domain.
     """
 
     x: Tensor
     target: Tensor | None = None
     neighbour: Tensor | None = None
+    index: Tensor | None = None
+    other: "Batch | None" = None
 
 
 class BatchSource:
@@ -29,6 +32,7 @@ class BatchSource:
 
     `targets` has a row for every recording in `windows`. What a step gets depends only on the seed and the step's
     number, so a resumed run needs no saved order. A batch shrinks to fit, rather than hold a window twice.
+    An `other` source is filled along with this one.
     """
 
     def __init__(
@@ -41,7 +45,9 @@ class BatchSource:
         targets: Tensor | None = None,
         *,
         neighbours: bool = False,
+        other: "BatchSource | None" = None,
     ) -> None:
+        self.other = other
         self.windows = windows
         pool = windows.of(items)
         self.pool = np.resize(pool, max(len(pool), 2))  # batch norm needs two
@@ -50,10 +56,12 @@ class BatchSource:
         self.device = device
         self.targets = None if targets is None else targets[windows.item].to(device)
         x = torch.zeros(self.size, windows.samples, windows.channels, device=device).mT
-        self.batch = Batch(
+        self.batch: Batch = Batch(
             x,
             None if targets is None else torch.zeros(self.size, targets.shape[1], device=device),
             x.clone() if neighbours else None,
+            torch.zeros(self.size, dtype=torch.long, device=device),
+            other.batch if other else None,
         )
         self._steps_per_epoch = len(self.pool) // self.size
         self._epochs_per_block = math.ceil(STEPS_PER_SHUFFLE / self._steps_per_epoch)
@@ -67,8 +75,12 @@ class BatchSource:
         self.batch.x.copy_(self.windows.take(index))
         if self.batch.neighbour is not None:
             self.batch.neighbour.copy_(self.windows.take(beside))
+        assert self.batch.index is not None
+        self.batch.index.copy_(index)
         if self.targets is not None:
-            torch.index_select(self.targets, 0, index.to(self.device), out=self.batch.target)
+            torch.index_select(self.targets, 0, self.batch.index, out=self.batch.target)
+        if self.other:
+            self.other.fill(step)
 
     def _shuffle(self, block: int) -> None:
         rng = np.random.default_rng([self.seed, block])

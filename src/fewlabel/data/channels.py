@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -108,3 +108,7 @@ def lead_order(name: str) -> int:
 def standard_unit(unit: str) -> tuple[str, float]:
     """The unit that values are converted to, and the factor. An unfamiliar unit stands for itself."""
     return UNITS.get(_plain(unit), (_plain(unit), 1.0))
+
+
+def mapping_lines(channel_map: Mapping[str, str]) -> Sequence[str]:
+    return [f"Channels     {'; '.join(f'{b} stands in for {a}' for a, b in channel_map.items())}"] * bool(channel_map)

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from fewlabel.core.errors import UnusableFile, UserError
@@ -37,6 +39,7 @@ class Cohort:
     ignored: Sequence[str] = ()
     labels_from: str = ""
     unannotated: pd.DataFrame | None = None
+    origin: Path | None = None  # the folder or file that was read
 
     @classmethod
     def of(
@@ -119,6 +122,12 @@ class Cohort:
             else replace(self, table=self.unannotated, unannotated=None, labels_from="")
         )
 
+    def whole_recordings(self) -> Self:
+        """Each recording once, with no span or label."""
+        given = self.as_given()
+        records = given.table[given.table["listing"] != NO_FILE].drop_duplicates(["listing", "row"])
+        return replace(given, table=records.assign(start=np.nan, end=np.nan, label=""))
+
     def listed_in(self, sheet: Sheet) -> Self:
         """Only the recordings or spans that a sheet lists, in its order and with its spelling."""
         records = self.as_given().table.drop_duplicates(["listing", "row"]).assign(label="")
@@ -128,11 +137,11 @@ class Cohort:
     def decoded(self, contract: Contract, fallback: Statements | None = None) -> tuple[Part, pd.DataFrame]:
         """The items that meet `contract`, and the rows of the rest.
 
-        Both tables gain `position` (the item's place in `table`), `fingerprint` (that of its whole recording), and
-        whether it was `decoded`.
+        Both tables gain `position` (the item's place in `table`), the `fingerprint` and `sketch` of its whole
+        recording, and whether it was `decoded`.
         """
         wanted = self.table["problem"].eq("")
-        table = self.table.assign(position=range(len(self)), fingerprint="", decoded=wanted)
+        table = self.table.assign(position=range(len(self)), fingerprint="", sketch="", decoded=wanted)
         items, listings = table[wanted], self.stated(fallback)
         if items["start"].notna().any() and not contract.rate:
             raise UserError("Spans are in seconds, but the model's data stated no sampling rate. Train it with --rate.")
@@ -141,6 +150,7 @@ class Cohort:
         places = zip(items["listing"], items["row"].fillna(0), items["start"], items["end"], strict=True)
         records = [_span(files[listing][row], start, end, contract) for listing, row, start, end in places]
         table.loc[wanted, "fingerprint"] = [record.fingerprint for record in records]
+        table.loc[wanted, "sketch"] = [record.sketch for record in records]
         table.loc[wanted, "problem"] = [record.problem for record in records]
         usable = table["problem"].eq("")
         signals = [record.recording for record in records if record.recording]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fewlabel.data.channels import standard_unit
 from fewlabel.data.contract import Contract
 from fewlabel.data.recording import Recording, Stretch
+from fewlabel.data.sketch import sketch
 from fewlabel.readers.source import Channel, Header
 
 VALUES_AT_ONCE = 4_000_000
@@ -30,6 +31,7 @@ class Decoded(NamedTuple):
     recording: Recording | None
     fingerprint: str = ""  # equal for equal signals; empty for a constant one, which identifies nobody
     problem: str = ""
+    sketch: str = ""  # near for nearly equal signals
 
 
 def conformed(values: Values, channels: Sequence[Channel], header: Header, contract: Contract) -> Iterator[Decoded]:
@@ -138,4 +140,4 @@ def _checked(runs: Sequence[tuple[int, NDArray[np.float32], NDArray[np.bool_]]],
     content = hashlib.sha256()
     for _, signal, _ in runs:  # before any cut, so that the window's length does not matter
         content.update(signal.data)
-    return Decoded(Recording(stretches), content.hexdigest()[:32] if spans.any() else "")
+    return Decoded(Recording(stretches), content.hexdigest()[:32] if spans.any() else "", sketch=sketch(runs[0][1]))

@@ -50,6 +50,21 @@ class Contract(Strict):
         kind = self.kind.upper() if self.kind in ("ecg", "eeg") else self.kind.capitalize()
         return f"{kind}, {channels} in {units}; windows of {window}"
 
+    def shared_with(self, other: "Contract") -> "Contract":
+        """With only the channels that both have, at the lower rate, and in the shorter window."""
+        theirs = set(map(channel_key, other.channels))
+        if not (kept := [at for at, name in enumerate(self.channels) if channel_key(name) in theirs]):
+            raise UserError(
+                f"The two share no channel: one has {some(self.channels)}, and the other {some(other.channels)}. "
+                "Let one stand in for another with --channel-map."
+            )
+        names, units = ([values[at] for at in kept] for values in (self.channels, self.units))
+        rate, samples = self.rate or other.rate, min(self.samples, other.samples)
+        if self.rate and other.rate:
+            rate = min(self.rate, other.rate)
+            samples = round(rate * min(self.samples / self.rate, other.samples / other.rate))
+        return self.replaced(kind=kind_of(names, units), channels=names, units=units, rate=rate, samples=samples)
+
     def locate(self, header: Header) -> list[int]:
         """Where the contract's channels are in a file. Raises `UnusableFile` if the file cannot meet the contract."""
         index = _positions(self.channels, header.channels)

@@ -1,6 +1,6 @@
 """All that learning may see: the development part, as windows, targets and folds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
@@ -38,16 +38,17 @@ class Development:
     folded_by: Literal["patients", "blocks of items"]
 
     @classmethod
-    def of(cls, part: Part, contract: Contract, settings: Settings) -> Self:
+    def of(cls, part: Part, contract: Contract, settings: Settings, task: Task | None = None) -> Self:
+        """The labels set the task, unless an earlier run has."""
         table = part.table[part.table["label"].ne("")]
         if len(table) < FEWEST_LABELS:
             raise UserError(f"Only {len(table)} development items have a label. Label at least {FEWEST_LABELS}.")
-        task = infer_task(table["label"].tolist(), settings.task)
+        given, task = task, task or infer_task(table["label"].tolist(), settings.task)
         settings = settings.replaced(task=task.kind)
         table = table[_kept(table, settings)]
         if len(table) < FEWEST_LABELS:
             raise UserError(f"--label-fraction keeps {len(table)} labels, and {FEWEST_LABELS} are needed. Raise it.")
-        if task.kind == "number":  # its centre and scale must not come from labels that were set aside
+        if task.kind == "number" and not given:  # its centre and scale must not come from labels that were set aside
             task = infer_task(table["label"].tolist(), task.kind)
         by_patient = table["person"].nunique() > 1
         return cls(
@@ -62,9 +63,27 @@ class Development:
             "patients" if by_patient else "blocks of items",
         )
 
+    def joined(self, part: Part, truth: NDArray[np.float64], times: int) -> Self:
+        """With other people's labelled items, each so many `times`. Their `truth` may be probabilities."""
+        both, person = Part.joined([self.part, *[part] * times]), pd.factorize(part.table["person"])[0]
+        fold = person % self.folds if person.any() else np.arange(len(part)) * self.folds // len(part)
+        return replace(
+            self,
+            part=both,
+            windows=Windows(both.signals, self.contract.samples),
+            labelled=np.append(self.labelled, np.arange(len(self.part), len(both))),
+            truth=np.vstack([self.truth, *[truth] * times]),
+            person=np.append(self.person, np.tile(self.person.max() + 1 + person, times)),
+            fold=np.append(self.fold, np.tile(fold, times)),
+        )
+
     @property
     def folds(self) -> int:
         return int(self.fold.max()) + 1
+
+    @property
+    def labelled_windows(self) -> int:
+        return len(self.windows.of(self.labelled))
 
     @property
     def prevalence(self) -> NDArray[np.float64]:

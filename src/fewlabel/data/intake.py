@@ -9,6 +9,7 @@ from pydantic import PositiveInt
 from fewlabel.core.errors import UserError, cause_of, some
 from fewlabel.core.progress import say
 from fewlabel.core.settings import Statements, Strict
+from fewlabel.data.channels import mapping_lines
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.contract import Contract
 from fewlabel.data.heartbeats import beat_spans
@@ -47,10 +48,7 @@ class Intake(Strict):
         if not (self.covers == covers(cohort.table) == "beat"):  # annotated beats are better than detected ones
             cohort = cohort.as_given()
         part, lost = cohort.decoded(self.contract, self.statements)
-        if timeline is None:
-            long = np.array([signal.samples > TIMES_LONGER * self.longest for signal in part.signals], dtype=bool)
-            timeline = (long | (self.covers != "recording")) & bool(self.contract.rate)
-        if (whole := part.table["start"].isna() & timeline).any():
+        if (whole := self._to_cut(part, timeline)).any():
             pieces = self.timeline(part.where(whole))
             empty = part.table[whole & ~part.table["position"].isin(pieces.table["position"])]
             lost = pd.concat([lost, empty.assign(problem="nothing to predict: no whole beat or half window was found")])
@@ -58,7 +56,19 @@ class Intake(Strict):
         if len(lost):
             causes = some(lost["problem"].map(cause_of).unique())
             say(f"{len(lost):,} of {len(cohort):,} cannot be used ({causes}): see the problem column.")
+        for line in mapping_lines(cohort.reading.channel_map or self.statements.channel_map):
+            say(line)
         return part, lost
+
+    def asked(self, part: Part) -> Part:
+        """The items that a prediction for `part` is made of by default."""
+        whole = self._to_cut(part, None)
+        return Part.joined([part.where(~whole), self.timeline(part.where(whole))]) if whole.any() else part
+
+    def _to_cut(self, part: Part, timeline: bool | None) -> pd.Series:
+        long = np.array([signal.samples > TIMES_LONGER * self.longest for signal in part.signals], dtype=bool)
+        usually = (long | (self.covers != "recording")) & bool(self.contract.rate)
+        return part.table["start"].isna() & (usually if timeline is None else timeline)
 
     def for_listed(self, timeline: bool | None, listed: bool) -> bool | None:
         """A sheet that has `listed` whole recordings gets one row for each, if labels were of whole recordings."""

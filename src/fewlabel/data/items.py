@@ -14,7 +14,7 @@ from fewlabel.data.catalogue import Listing, unreadable
 from fewlabel.data.matching import FileMatcher
 from fewlabel.data.spans import in_epochs, with_times
 from fewlabel.readers import FORMATS
-from fewlabel.readers.sheet import SUBGROUP, name_of, read_sheet
+from fewlabel.readers.sheet import DOMAIN, SUBGROUP, name_of, read_sheet
 
 Sheet: TypeAlias = Path | pd.DataFrame
 NOT_FOUND = "not found"
@@ -46,7 +46,7 @@ def recordings_in(listings: Mapping[str, Listing]) -> pd.DataFrame:
         if own is None and listing.header and listing.header.records:
             own = pd.DataFrame(index=range(listing.header.records))
         if own is not None:
-            rows += own.rename(columns={"domain": SUBGROUP + "domain"}).assign(**item, row=own.index).to_dict("records")
+            rows += own.rename(columns={"domain": DOMAIN}).assign(**item, row=own.index).to_dict("records")
         elif not listing.header or listing.header.channels:
             rows.append(item)
     return _completed(pd.DataFrame(rows))

@@ -31,6 +31,10 @@ class Part:
         rows = np.flatnonzero(chosen)
         return Part(self.table.iloc[rows].reset_index(drop=True), [self.signals[row] for row in rows])
 
+    def spread(self, most: int) -> "Part":
+        """At most so many items, evenly spaced."""
+        return self.where(np.isin(np.arange(len(self)), np.arange(most) * len(self) // most))
+
     def emptied(self) -> "Part":
         return Part(self.table[:0], [])
 

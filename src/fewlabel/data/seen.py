@@ -1,12 +1,14 @@
 """Whom an encoder has seen, so that they never count in a score."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import pandas as pd
+from pydantic import Field
 
 from fewlabel.core.settings import Strict
 from fewlabel.data.contract import Contract
+from fewlabel.data.sketch import SIZE, resembles
 
 SEEN_FILE = "seen.json"
 
@@ -18,12 +20,13 @@ def _known(values: Iterable[object]) -> tuple[str, ...]:
 class Seen(Strict):
     """Patients' ids, and the fingerprints of the `recordings` trained on and of those `set_aside` for testing.
 
-    `anonymous` says that some of the recordings had no known patient.
+    The `sketches` find the former in other formats too. `anonymous` says that some had no known patient.
     """
 
     format: Literal[1] = 1
     patients: tuple[str, ...] = ()
     recordings: tuple[str, ...] = ()
+    sketches: tuple[Annotated[str, Field(pattern=f"^[0-9a-f]{{{2 * SIZE}}}$")], ...] = ()
     set_aside: tuple[str, ...] = ()
     anonymous: bool = False
 
@@ -33,6 +36,7 @@ class Seen(Strict):
         return cls(
             patients=_known(patients),
             recordings=_known(development["fingerprint"]),
+            sketches=_known(development["sketch"]),
             set_aside=_known(test["fingerprint"]),
             anonymous=bool(patients.eq("").any()),
         )
@@ -42,14 +46,14 @@ class Seen(Strict):
         return self.replaced(
             patients=_known(self.patients + earlier.patients),
             recordings=_known(self.recordings + earlier.recordings),
+            sketches=_known(self.sketches + earlier.sketches),
             anonymous=self.anonymous or earlier.anonymous,
         )
 
     def includes(self, table: pd.DataFrame) -> pd.Series:
         """Which items are of a seen recording or patient."""
-        return table["fingerprint"].isin(set(self.recordings)) | table["known_as"].str.casefold().isin(
-            set(self.patients)
-        )
+        copies = table["fingerprint"].isin(set(self.recordings)) | resembles(table["sketch"].tolist(), self.sketches)
+        return copies | table["known_as"].str.casefold().isin(set(self.patients))
 
 
 class Inheritance(NamedTuple):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fewlabel.core.errors import UserError, cause_of
+from fewlabel.core.errors import UserError, cause_of, require_among
 from fewlabel.core.seeds import lots
 from fewlabel.core.settings import Settings
 from fewlabel.data.admission import admitted, contract_for, first_problem, require_most_usable
@@ -19,7 +19,8 @@ from fewlabel.data.contract import Contract
 from fewlabel.data.items import matcher_of
 from fewlabel.data.part import Part
 from fewlabel.data.seen import Inheritance, Seen
-from fewlabel.data.task import strata
+from fewlabel.data.task import class_key, strata
+from fewlabel.readers.sheet import DOMAIN
 
 FIFTHS = 5
 SEEN = "seen by the encoder"
@@ -33,12 +34,20 @@ SPLITS = {
 
 @dataclass(frozen=True)
 class Split:
-    """Each part's table gains `person`, which is equal for items of one patient or of patients who share a signal."""
+    """Each part's table gains `person`, which is equal for items of one patient or of patients who share a signal.
+
+    `held_out` has the labelled items of the domains that were kept from both other parts.
+    """
 
     contract: Contract
     development: Part
     test: Part
     left_out: pd.DataFrame
+    held_out: Part | None = None
+
+    @property
+    def outside(self) -> Part:
+        return self.held_out or self.test.emptied()
 
     def causes(self) -> dict[str, int]:
         """How many items were left out, by the part of the reason that a shared report may show."""
@@ -52,17 +61,19 @@ def split_cohort(
 
     Nobody whom an `inherited` encoder has seen is tested.
     """
-    table = cohort.table.assign(split=_stated_splits(cohort.table))
+    table = cohort.table.assign(split=stated_splits(cohort.table))
     # An unlabelled folder may lie inside the data folder. Its files are then listed once, with that folder.
     if elsewhere := {path for extra in unlabelled for path in _real_paths(extra) if path}:
         moved = [index for index, path in enumerate(_real_paths(cohort)) if path in elsewhere]
         table = table[~(table["listing"].isin(moved) & table["patient"].eq("") & table["split"].ne("test"))]
     contract, usable, left_out = admitted(replace(cohort, table=table), settings, inherited)
 
-    items = usable.table.assign(person=_persons(usable.table))
+    items = usable.table.assign(person=persons(usable.table))
+    outside, unscored_outside, inside = _held_out(Part(items, usable.signals), settings, inherited)
+    usable, items, left_out = inside, inside.table, pd.concat([left_out, unscored_outside])
     memory = inherited.seen if inherited else Seen()
     seen = memory.includes(items).groupby(items["person"]).transform("any")
-    splits = _strictest(items) if table["split"].any() else _drawn(items, settings, seen, memory)
+    splits = _strictest(items) if items["split"].any() else _drawn(items, settings, seen, memory)
     usable = Part(items.assign(split=splits), usable.signals)
     tested = splits == "test"
     reasons = {
@@ -77,16 +88,41 @@ def split_cohort(
 
     parts = [usable.where(~tested)]
     for extra in unlabelled:
-        part, refused = other_people(*extra.decoded(contract), extra, pd.concat([usable.table, left_out]))
+        part, refused = other_people(
+            *extra.decoded(contract), extra, pd.concat([usable.table, outside.table, left_out])
+        )
         parts.append(Part(part.table.assign(label=""), part.signals))
         lost.append(refused)
-    return Split(contract, Part.joined(parts), usable.where(tested & ~unscored), pd.concat(lost, ignore_index=True))
+    test = usable.where(tested & ~unscored)
+    return Split(contract, Part.joined(parts), test, pd.concat(lost, ignore_index=True), outside)
+
+
+def _held_out(usable: Part, settings: Settings, inherited: Inheritance | None) -> tuple[Part, pd.DataFrame, Part]:
+    """The items to score in the held-out domains, the rows of their patients' other items, and everyone else's."""
+    table = usable.table
+    if not settings.hold_out:
+        return usable.emptied(), table[:0], usable
+    domain = table.get(DOMAIN, pd.Series("", table.index)).fillna("")
+    if not domain.any():
+        raise UserError("--hold-out names values of the sheet's domain column, and it has none. See --domain-column.")
+    keys, wanted = domain.map(class_key), {class_key(name): name for name in settings.hold_out}
+    for name in (name for key, name in wanted.items() if key not in set(keys)):
+        require_among("domain", name, sorted(set(domain) - {""})[:50])
+    held = keys.isin(set(wanted))
+    theirs = held.groupby(table["person"]).transform("any")
+    if theirs.all():
+        raise UserError("Every patient has a recording in a held-out domain, so nobody is left to train on.")
+    seen = (inherited.seen if inherited else Seen()).includes(table).groupby(table["person"]).transform("any")
+    scored = held & table["label"].ne("") & ~seen
+    problem = np.where(seen, f"{SEEN}: it cannot be scored", "held out: its patient is in a held-out domain")
+    marked = Part(table.assign(split="test", **{DOMAIN: keys.map(wanted).fillna(domain)}), usable.signals)
+    return marked.where(scored), marked.table.assign(problem=problem)[theirs & ~scored], usable.where(~theirs)
 
 
 def pool_cohorts(cohorts: Sequence[Cohort], settings: Settings) -> Split:
     """All of these cohorts as development data with no test part, but for copies and for what is marked test."""
     contract = contract_for(cohorts, settings)
-    parts, lost, known = [], [], cohorts[0].table.assign(fingerprint="")[:0]
+    parts, lost, known = [], [], cohorts[0].table.assign(fingerprint="", sketch="")[:0]
     for cohort in cohorts:
         usable, unusable = cohort.decoded(contract)
         require_most_usable(pd.concat([usable.table, unusable]))
@@ -134,7 +170,7 @@ def _real_paths(cohort: Cohort) -> list[Path | None]:
     return [listing.source.path and listing.source.path.resolve() for listing in cohort.listings.values()]
 
 
-def _stated_splits(table: pd.DataFrame) -> pd.Series:
+def stated_splits(table: pd.DataFrame) -> pd.Series:
     """Each item's split in its standard spelling. A blank takes that of the patient's other rows."""
     splits = table["split"].str.casefold().map(SPLITS)
     if splits.isna().any():
@@ -154,7 +190,7 @@ def _stated_splits(table: pd.DataFrame) -> pd.Series:
     return patients.map(dict(zip(stated["person"], stated["split"], strict=True))).fillna(splits)
 
 
-def _persons(table: pd.DataFrame) -> pd.Series:
+def persons(table: pd.DataFrame) -> pd.Series:
     """A name shared by all patients whom identical signals link."""
     patient, names = pd.factorize(table["patient"].str.casefold(), sort=True)
     linked = table["fingerprint"].ne("").to_numpy()

@@ -18,7 +18,7 @@ from fewlabel.data.contract import Contract
 from fewlabel.data.recording import Recording, Stretch
 from fewlabel.data.workers import in_chunks
 
-VERSION = 2  # raise it when decoding changes
+VERSION = 3  # raise it when decoding changes
 VALUES_PER_SMALL_FILE = 20_000
 
 
@@ -53,9 +53,9 @@ def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded
         except UnusableFile as error:
             return [Decoded(None, problem=str(error))] * (listing.header.records or 1)
         stored, decoded = shard(entry["shard"]), []
-        for places, fingerprint, problem in entry["records"]:
+        for places, *facts in entry["records"]:
             stretches = tuple(Stretch(onset, stored[start:end].reshape(-1, width)) for onset, start, end in places)
-            decoded.append(Decoded(Recording(stretches) if stretches else None, fingerprint, problem))
+            decoded.append(Decoded(Recording(stretches) if stretches else None, *facts))
         return decoded
 
     width = len(contract.channels)
@@ -101,12 +101,12 @@ def _write_shard(contract: Contract, jobs: Sequence[tuple[str, Listing]]) -> dic
         for key, listing in jobs:
             records = []
             try:
-                for recording, fingerprint, problem in _records(listing, contract):
+                for recording, *facts in _records(listing, contract):
                     places = []
                     for onset, values in recording.stretches if recording else ():
                         start, end = end, end + shard.write(values.data) // 4
                         places.append((onset, start, end))
-                    records.append((places, fingerprint, problem))
+                    records.append((places, *facts))
                 entries[key] = {"shard": name, "end": end, "records": records}
             except UnusableFile as error:
                 entries[key] = {"problem": str(error)}

@@ -15,14 +15,15 @@ from fewlabel.data.part import Part
 from fewlabel.data.patients import FEWEST_PATIENTS
 from fewlabel.data.seen import Seen
 from fewlabel.data.split import FIFTHS, Split, deal
-from fewlabel.readers.sheet import SUBGROUP
-
-DOMAIN = SUBGROUP + "domain"
+from fewlabel.readers.sheet import DOMAIN
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """`tests` are by name. `withheld` has a row for every item of a validation or test patient, even unlabelled."""
+    """`tests` are by name. `withheld` has a row for every item of a validation or test patient, even unlabelled.
+
+    `target` has the training patients of the domain that it is adapted to, if any.
+    """
 
     name: str
     cohort: Cohort
@@ -32,6 +33,7 @@ class Subject:
     validation: Part
     tests: dict[str, Part]
     withheld: pd.DataFrame
+    target: Part | None = None
 
     @classmethod
     def of(cls, name: str, cohort: Cohort, settings: Settings, split: Split, most_items: int | None) -> "Subject":
@@ -75,8 +77,32 @@ class Subject:
             )
         return subjects
 
+    def domains(self) -> dict[str, "Subject"]:
+        """Each value of the domain column, with its own share of the training and the test patients."""
+        base = self.unvalidated()
+        if DOMAIN not in base.training.table:
+            raise UserError("Adaptation needs a second data set, or a domain column in the sheet.")
+        training, test = base.training, self.tests[self.name]
+        return {
+            name: replace(
+                base,
+                name=name,
+                training=training.where(training.table[DOMAIN].eq(name)),
+                tests={name: test.where(test.table[DOMAIN].eq(name))},
+            )
+            for name in training.table[DOMAIN].dropna().unique()
+            if name
+        }
+
+    def adapted_to(self, other: "Subject") -> "Subject":
+        """Tested on the test patients of `other`, and given its training patients to adapt to."""
+        test = other.lent(other.tests[other.name], self.contract, [self.training.table])
+        return replace(self, tests={other.name: test}, target=other.lent(other.training, self.contract, [test.table]))
+
     def lent(self, part: Part, contract: Contract, apart_from: list[pd.DataFrame]) -> Part:
         """One of its parts for use with another set: in that one's `contract`, without anyone in `apart_from`."""
+        if not len(part):
+            raise UserError(f"{self.name} has no patient for this part of the study")
         if contract != self.contract:
             part, lost = replace(self.cohort, table=part.table).decoded(contract)
             try:

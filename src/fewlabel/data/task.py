@@ -39,18 +39,18 @@ class Task(Strict):
         """(items, outputs): the number, or 1 under each of an item's classes. Other classes leave no mark."""
         if self.kind == "number":
             return _numbers(labels)[:, None]
-        column = {_key(name): index for index, name in enumerate(self.classes)}
+        column = {class_key(name): index for index, name in enumerate(self.classes)}
         truth = np.zeros((len(labels), self.outputs))
         for row, label in enumerate(labels):
-            truth[row, [column[key] for key in map(_key, _names(label, self.kind)) if key in column]] = 1
+            truth[row, [column[key] for key in map(class_key, _names(label, self.kind)) if key in column]] = 1
         return truth
 
     def unknown_classes(self, labels: Sequence[str]) -> tuple[str, ...]:
         """The classes in `labels` that are not the task's."""
         if self.kind == "number":
             return ()
-        known = set(map(_key, self.classes))
-        return tuple(name for name in _classes(labels, self.kind) if _key(name) not in known)
+        known = set(map(class_key, self.classes))
+        return tuple(name for name in _classes(labels, self.kind) if class_key(name) not in known)
 
 
 def infer_task(labels: Sequence[str], kind: TaskKind | None = None) -> Task:
@@ -62,17 +62,17 @@ def infer_task(labels: Sequence[str], kind: TaskKind | None = None) -> Task:
             raise UserError(f"Every development label is {labels[0]}. Label some items that differ.")
         return Task(kind=kind, centre=float(numbers.mean()), scale=float(numbers.std()))
     classes = _classes(labels, kind)
-    keys = set(map(_key, classes))
+    keys = set(map(class_key, classes))
     if not stated:
         otherwise = f"or, if that is as meant, give --task {kind}."
         for name in classes:
-            if len(parts := re.split(r"[,|]", name)) > 1 and keys & set(map(_key, parts)):
+            if len(parts := re.split(r"[,|]", name)) > 1 and keys & set(map(class_key, parts)):
                 raise UserError(f"The label {name!r} looks like several labels. Join them with ';' {otherwise}")
         if kind == "class" and len(classes) > max(0.8 * len(labels), 10):
             raise UserError(f"Nearly every label is different ({some(classes, 3)}). Write plain numbers {otherwise}")
     if len(classes) > MOST_CLASSES:
         raise UserError(f"There are {len(classes):,} classes, and the limit is {MOST_CLASSES:,}. Check --label-column.")
-    if len({frozenset(map(_key, _names(label, kind))) for label in labels}) < 2:
+    if len({frozenset(map(class_key, _names(label, kind))) for label in labels}) < 2:
         raise UserError(f"Every development label is {labels[0]!r}. Label some items that differ.")
     return Task(kind=kind, classes=classes)
 
@@ -81,13 +81,13 @@ def strata(labels: Sequence[str], kind: TaskKind | None) -> NDArray[np.intp]:
     """A group for each label, to keep in proportion when sampling: its rarest class first, or its band of values."""
     if (kind or _kind(labels)) == "number":
         return np.argsort(np.argsort(parse_numbers(labels), kind="stable")) * NUMBER_STRATA // len(labels)
-    keys = [[_key(name) for name in _names(label, "multilabel")] or [NO_FINDING] for label in labels]
+    keys = [[class_key(name) for name in _names(label, "multilabel")] or [NO_FINDING] for label in labels]
     counts = Counter(key for item in keys for key in item)
     rank = {key: index for index, key in enumerate(sorted(counts, key=lambda key: (counts[key], key)))}
     return np.array([min(rank[key] for key in item) for item in keys])
 
 
-def _key(name: str) -> str:
+def class_key(name: str) -> str:
     """Spaces, a full stop and letter case are slips of typing, but case counts in one-letter codes."""
     name = " ".join(name.split()).rstrip(".") or name
     return name.casefold() if len(name) > 1 else name
@@ -100,13 +100,13 @@ def _names(label: str, kind: TaskKind) -> list[str]:
                 f"The label {label!r} names several classes, where one is expected. Give --task multilabel."
             )
         return [label]
-    return [name for name in map(str.strip, label.split(";")) if name and _key(name) != NO_FINDING]
+    return [name for name in map(str.strip, label.split(";")) if name and class_key(name) != NO_FINDING]
 
 
 def _classes(labels: Iterable[str], kind: TaskKind) -> tuple[str, ...]:
     """In order, each in its most common spelling."""
     counts = Counter(name for label in labels for name in _names(label, kind))
-    spelling = {_key(name): name for name in sorted(counts, key=lambda name: (counts[name], name.swapcase()))}
+    spelling = {class_key(name): name for name in sorted(counts, key=lambda name: (counts[name], name.swapcase()))}
     return tuple(sorted(spelling.values(), key=lambda name: (int(name) if name.isdecimal() else np.inf, name)))
 
 
@@ -131,4 +131,4 @@ def _kind(labels: Sequence[str]) -> TaskKind:
         repeated = distinct <= min(MOST_NUMBERED_CLASSES, len(numbers) / 2)
         if not (whole and (repeated or numbers.min() >= SMALLEST_CODE)):
             return "number"
-    return "multilabel" if any(_key(label) == NO_FINDING for label in labels) else "class"
+    return "multilabel" if any(class_key(label) == NO_FINDING for label in labels) else "class"

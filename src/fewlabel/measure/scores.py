@@ -59,7 +59,7 @@ def score(metric: str, answers: Answers, bootstrap: Bootstrap) -> Estimate:
     if metric.startswith("macro"):
         sides = bootstrap.patients_with(np.hstack([answers.truth, 1 - answers.truth]))
         trials = sides[sides > 0].min()
-    return bootstrap.estimate(_draws(metric, answers, bootstrap), trials)
+    return bootstrap.estimate(metric_draws(metric, answers, bootstrap), trials)
 
 
 def all_scores(task: Task, answers: Answers, bootstrap: Bootstrap) -> dict[str, Estimate]:
@@ -71,8 +71,15 @@ def all_scores(task: Task, answers: Answers, bootstrap: Bootstrap) -> dict[str, 
 
 def gain(metric: str, answers: Answers, over: Answers, bootstrap: Bootstrap) -> Estimate:
     """How much better `answers` are than `over`, on the same draws of patients. Positive is better."""
-    difference = _draws(metric, answers, bootstrap) - _draws(metric, over, bootstrap)
+    difference = metric_draws(metric, answers, bootstrap) - metric_draws(metric, over, bootstrap)
     return bootstrap.estimate(-difference if metric == "mae" else difference)
+
+
+def outcome(estimate: Estimate, level: float, patients: int) -> str:
+    """Where the whole interval lies, compared with `level`."""
+    if estimate["low"] is None or estimate["high"] is None or patients < FEWEST_PATIENTS:
+        return "too few patients"
+    return "better" if estimate["low"] > level else "worse" if estimate["high"] < level else "no clear difference"
 
 
 def by_class(names: tuple[str, ...], answers: Answers, bootstrap: Bootstrap) -> list[Figures]:
@@ -97,11 +104,9 @@ def by_class(names: tuple[str, ...], answers: Answers, bootstrap: Bootstrap) -> 
     return rows
 
 
-def agreement(answers: Answers, patients: pd.Series) -> list[Figures]:
+def agreement(answers: Answers, patients: np.typing.NDArray[Any]) -> list[Figures]:
     """Mean truth and prediction in up to ten bands of a true number. No band is small enough to single anyone out."""
-    items = pd.DataFrame(
-        {"truth": answers.truth[:, 0], "predicted": answers.values[:, 0], "patient": patients.to_numpy()}
-    )
+    items = pd.DataFrame({"truth": answers.truth[:, 0], "predicted": answers.values[:, 0], "patient": patients})
     bands = min(10, max(1, items["patient"].nunique() // FEWEST_PATIENTS))
     return [
         {"truth": band["truth"].mean(), "predicted": band["predicted"].mean(), "deviation": band["predicted"].std()}
@@ -114,7 +119,7 @@ def by_subgroup(metric: str, answers: Answers, table: pd.DataFrame) -> list[Figu
     """The score in each subgroup that has enough patients; the largest groups, if a column has very many."""
     rows = []
     for column in (name for name in table if name.startswith(SUBGROUP)):
-        groups = _groups(table[column], column.removeprefix(SUBGROUP))
+        groups = groups_in(table[column], column.removeprefix(SUBGROUP))
         sizes = table["person"].groupby(groups, observed=True).nunique()
         for group in sizes[sizes >= FEWEST_PATIENTS].nlargest(MOST_GROUPS).sort_index().index:
             members = (groups == group).to_numpy()
@@ -130,11 +135,11 @@ def by_subgroup(metric: str, answers: Answers, table: pd.DataFrame) -> list[Figu
     return rows
 
 
-def _draws(metric: str, answers: Answers, bootstrap: Bootstrap) -> Array:
+def metric_draws(metric: str, answers: Answers, bootstrap: Bootstrap) -> Array:
     return bootstrap.draws(lambda weights: METRICS[metric](weights, answers))
 
 
-def _groups(values: pd.Series, name: str) -> pd.Series:
+def groups_in(values: pd.Series, name: str) -> pd.Series:
     values = values.str.split().str.join(" ").replace("", None)
     if name == "age":
         years = pd.to_numeric(values.str.replace(",", ".").str.strip(">+ "), errors="coerce")

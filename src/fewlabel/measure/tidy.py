@@ -16,6 +16,7 @@ AxisName = Literal[
     "data",
     "test_on",
     "method",
+    "option",
     "encoder",
     "views",
     "strength",
@@ -26,6 +27,8 @@ AxisName = Literal[
 ]
 AXES = list(get_args(AxisName))
 COLUMNS = ["grid", *AXES, "seed", "labels", "class", "metric", "value", "low", "high", "problem"]
+UNADAPTED = "source-only"  # the method that adaptation is compared with
+ALL_PAIRS = "mean of pairs"
 SHARED_WITH_CONTROL = ["data", "test_on", "method", "encoder", "label_fraction", "seed", "metric"]
 
 
@@ -66,12 +69,18 @@ def over_seeds(table: pd.DataFrame, controls: Mapping[str, str]) -> pd.DataFrame
     """For each setting, class and metric of one grid: `mean`, `deviation` and `seeds`.
 
     `gain` is the mean improvement over the protocol's control under the same seed, which has the same labels.
+    Adaptation's control is the source-only method, and its rows gain means over all pairs of domains.
     """
     table = table[table["value"].notna()].fillna({"class": ""})
-    keys = [*SHARED_WITH_CONTROL, "class", "control"]
-    theirs = table.rename(columns={"protocol": "control", "value": "baseline"})[[*keys, "baseline"]]
-    theirs = theirs[theirs["control"].isin(controls.values())]
-    paired = table.assign(control=table["protocol"].map(lambda it: controls.get(it, ""))).merge(theirs, "left", keys)
+    role, shared = "protocol", SHARED_WITH_CONTROL
+    if table["protocol"].eq("adapt").any():
+        table = pd.concat([table, _over_pairs(table)], ignore_index=True)
+        role, shared = "method", [axis for axis in shared if axis not in ("method", "encoder")]
+        controls = dict.fromkeys(set(table["method"]) - {UNADAPTED, "target-only"}, UNADAPTED)
+    keys = [*shared, "class", "control"]
+    theirs = table.rename(columns={role: "control", "value": "baseline"})[[*keys, "baseline"]]
+    theirs = theirs[theirs["control"].isin(controls.values())].drop_duplicates(keys)
+    paired = table.assign(control=table[role].map(lambda it: controls.get(it, ""))).merge(theirs, "left", keys)
     paired["gain"] = (paired["value"] - paired["baseline"]) * np.where(paired["metric"].eq("mae"), -1, 1)
     groups = paired.groupby([*AXES, "class", "metric"], dropna=False, sort=False)
     return groups.agg(
@@ -82,3 +91,12 @@ def over_seeds(table: pd.DataFrame, controls: Mapping[str, str]) -> pd.DataFrame
         gain_deviation=("gain", "std"),
         labels=("labels", "max"),
     ).reset_index()
+
+
+def _over_pairs(table: pd.DataFrame) -> pd.DataFrame:
+    """The mean overall scores of each setting that was scored on every one of several pairs."""
+    pairs = len(table.drop_duplicates(["data", "test_on"]))
+    setting = [axis for axis in [*AXES, "seed", "class", "metric"] if axis not in ("data", "test_on")]
+    groups = table[table["class"].eq("")].groupby(setting, dropna=False, sort=False)
+    means = groups.agg(value=("value", "mean"), labels=("labels", "max"), pairs=("value", "size")).reset_index()
+    return means[means.pop("pairs").eq(pairs) & (pairs > 1)].assign(data=ALL_PAIRS, test_on="")

@@ -9,9 +9,9 @@ import torch
 
 from fewlabel.data.development import Development
 from fewlabel.data.part import Part
-from fewlabel.data.patients import FEWEST_PATIENTS
 from fewlabel.measure import scores
 from fewlabel.measure.bootstrap import Bootstrap, Estimate
+from fewlabel.measure.metrics import Array
 from fewlabel.measure.scores import Answers, Figures
 from fewlabel.measure.sleep import night_agreement, nights
 from fewlabel.models.decision import answers_to, plain_thresholds, values_of
@@ -25,6 +25,7 @@ class Assessment:
 
     figures: Figures
     candidates: dict[str, Estimate]
+    values: Array
     predictions: pd.DataFrame
     right: np.typing.NDArray[np.bool_]
     nights: pd.DataFrame | None  # of sleep; private
@@ -46,9 +47,9 @@ def assess(developed: Developed, development: Development, test: Part, device: t
     baselines, pretrained = developed.ranked(pretrained=False), developed.ranked(pretrained=True)
     overall = scores.all_scores(task, blend, bootstrap)
     if task.kind == "number":
-        skill = _outcome(scores.gain(metric, blend, constant, bootstrap), 0, bootstrap.patients)
+        skill = scores.outcome(scores.gain(metric, blend, constant, bootstrap), 0, bootstrap.patients)
     else:  # by the ranking, since random guesses have a higher F1 than a constant answer
-        skill = _outcome(overall["macro_auroc"], 0.5, bootstrap.patients)
+        skill = scores.outcome(overall["macro_auroc"], 0.5, bootstrap.patients)
     figures: Figures = {
         "test": overall,
         "constant": {name: scores.point_score(name, constant) for name in overall},
@@ -57,7 +58,7 @@ def assess(developed: Developed, development: Development, test: Part, device: t
         "subgroups": scores.by_subgroup(metric, blend, test.table),
     }
     if task.kind == "number":
-        figures["agreement"] = scores.agreement(blend, test.table["person"])
+        figures["agreement"] = scores.agreement(blend, test.table["person"].to_numpy())
         error = np.abs(blend.truth - values)[:, 0]
         right = error <= np.median(error)
     else:
@@ -71,7 +72,7 @@ def assess(developed: Developed, development: Development, test: Part, device: t
         by_night = nights(test.table, task.classes + unknown, blend)
         figures["sleep"] = night_agreement(by_night)
     candidates = {name: scores.score(metric, it, bootstrap) for name, it in each.items()}
-    return Assessment(figures, candidates, model.tabulate(test.table, values), right, by_night)
+    return Assessment(figures, candidates, values, model.tabulate(test, values, device), right, by_night)
 
 
 def compare(metric: str, answers: dict[str, Answers], name: str, baselines: list[str], bootstrap: Bootstrap) -> Figures:
@@ -79,15 +80,8 @@ def compare(metric: str, answers: dict[str, Answers], name: str, baselines: list
     comparisons: list[Figures] = []
     for baseline in baselines:
         difference = scores.gain(metric, answers[name], answers[baseline], bootstrap)
-        outcome = _outcome(difference, 0, bootstrap.patients)
+        outcome = scores.outcome(difference, 0, bootstrap.patients)
         comparisons.append({"candidate": name, "baseline": baseline, "difference": difference, "outcome": outcome})
         if outcome != "better":
             return comparisons[-1]
     return comparisons[0]
-
-
-def _outcome(estimate: Estimate, level: float, patients: int) -> str:
-    """Where the whole interval lies, compared with `level`."""
-    if estimate["low"] is None or estimate["high"] is None or patients < FEWEST_PATIENTS:
-        return "too few patients"
-    return "better" if estimate["low"] > level else "worse" if estimate["high"] < level else "no clear difference"

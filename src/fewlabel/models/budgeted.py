@@ -1,6 +1,5 @@
 """The workbench of `fit`, which sizes each training to the time that is left."""
 
-import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +11,10 @@ from torch import Tensor
 from fewlabel.core.settings import Settings
 from fewlabel.measure.collapse import Health
 from fewlabel.models.planner import Planner, pretraining_steps
-from fewlabel.models.predictor import Predictor, item_means, windows_at_once
+from fewlabel.models.predictor import Predictor, item_means
 from fewlabel.models.pretrainer import Pretrainer, Taught
 from fewlabel.models.workbench import Fitted, Workbench
 from fewlabel.nets.encoder import Encoder
-from fewlabel.train.device import synchronise, tuned
 from fewlabel.train.loop import seconds_per_step, train
 
 REFIT_SHARE = 0.25  # of a fold's steps
@@ -83,19 +81,6 @@ class Budgeted(Workbench):
             *self.supervised(predictor.features, predictor.head, self.development.labelled, "trial")
         )
 
-    def seconds_to_run(self, predictor: Predictor) -> float:
-        """About how long `predictor` takes over the labelled items."""
-        data = self.development
-        x = data.pool.sample[: windows_at_once(predictor, data.contract.samples, self.device)].to(self.device)
-        times = []
-        with torch.no_grad(), tuned(self.device):
-            for _ in range(3):
-                started = time.perf_counter()
-                predictor.eval()(x)
-                synchronise(self.device)
-                times.append(time.perf_counter() - started)
-        return min(times) * len(data.windows.of(data.labelled)) / len(x)
-
     @cached_property
     def _taught(self) -> Taught:
         data = self.development
@@ -103,7 +88,8 @@ class Budgeted(Workbench):
 
         def seconds() -> float:
             tuning_steps = (self.settings.scratch_steps or 0) * ((self.settings.held_out_folds or 1) + REFIT_SHARE)
-            tuning, probing = tuning_steps * self.supervised_step_seconds, self.seconds_to_run(self.untrained())
+            tuning = tuning_steps * self.supervised_step_seconds
+            probing = data.labelled_windows * self.seconds_per_window(self.untrained())
             return self.planner.seconds_for("pretrain", finetune=1.2 * tuning) - probing
 
         steps = self.planner.decide("pretrain_steps", lambda: pretraining_steps(pretrainer, self.settings, seconds))

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fewlabel.models.budgeted import REFIT_SHARE, Budgeted
-from fewlabel.models.planner import FEWEST_STEPS, folds_worth_holding_out
+from fewlabel.models.planner import FEWEST_STEPS, Planner, folds_worth_holding_out
 from fewlabel.models.predictor import Architecture, Predictor
-from fewlabel.models.workbench import Fitted
+from fewlabel.models.workbench import Fitted, Workbench
 from fewlabel.nets.minirocket import MiniRocket
 
 ROCKET_STRIDES = (1, 2, 3, 5, 8, 16)
@@ -21,24 +21,28 @@ class Candidate:
     blended: bool = True  # False for one that is only there to compare with
 
 
-def minirocket(bench: Budgeted, title: str) -> Fitted:
+def untrained_rocket(bench: Workbench, planner: Planner, windows: int) -> Predictor:
+    """With the finest stride at which so many `windows` go through it in its share of the time."""
+
     def untrained(stride: int) -> Predictor:
-        features = bench.settings.rocket_features or 0
+        features = planner.settings.rocket_features or 0
         return bench.untrained(Architecture(name=MiniRocket.name, features=features, stride=stride))
 
     def finest_affordable_stride() -> int:
         widest = max(data.contract.samples // FEWEST_ROCKET_READINGS, 1)
-        strides = [stride for stride in ROCKET_STRIDES if stride <= widest]
-        seconds = bench.planner.seconds_for("rocket") / 2  # the head takes the rest
-        return next(
-            (stride for stride in strides[:-1] if bench.seconds_to_run(untrained(stride)) <= seconds), strides[-1]
-        )
+        *finer, coarsest = [stride for stride in ROCKET_STRIDES if stride <= widest]
+        seconds = planner.seconds_for("rocket") / 2  # the head takes the rest
+        return next((it for it in finer if windows * bench.seconds_per_window(untrained(it)) <= seconds), coarsest)
 
     data = bench.development
-    predictor = untrained(bench.planner.decide("rocket_stride", finest_affordable_stride))
+    predictor = untrained(planner.decide("rocket_stride", finest_affordable_stride))
     assert isinstance(predictor.features, MiniRocket)
     predictor.features.draw(data.pool.sample.to(bench.device), bench.seed("minirocket"))
-    return bench.probe(predictor, title)
+    return predictor
+
+
+def minirocket(bench: Budgeted, title: str) -> Fitted:
+    return bench.probe(untrained_rocket(bench, bench.planner, bench.development.labelled_windows), title)
 
 
 def random_probe(bench: Budgeted, title: str) -> Fitted:
@@ -62,7 +66,7 @@ def finetune(bench: Budgeted, title: str) -> Fitted:
 
 def _trained(bench: Budgeted, start: Predictor, stage: str, title: str, most_steps: int | None = None) -> Fitted:
     data, settings = bench.development, bench.settings
-    wanted = most_steps or bench.recipe.supervised.steps(len(data.windows.of(data.labelled)))
+    wanted = most_steps or bench.recipe.supervised.steps(data.labelled_windows)
     undecided = settings.held_out_folds is None or getattr(settings, f"{stage}_steps") is None
     affordable = bench.planner.seconds_for(stage) / bench.supervised_step_seconds if undecided else 0
     folds = bench.planner.decide(

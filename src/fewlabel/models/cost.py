@@ -13,6 +13,7 @@ from fewlabel.train.loop import seconds_per_step
 MOST_TIMED_BATCH = {"cpu": 32, "cuda": 4096}
 FORWARD_SHARE = 0.3  # of a training step
 SECONDS_TO_SCORE = 1.0
+SECONDS_TO_MAP = 12.0
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Cost:
         recipe, subject, protocol = experiment.recipe, experiment.subject, experiment.cell.protocol
         bench, most = experiment.bench(), MOST_TIMED_BATCH[experiment.device.type]
         pool = experiment.pool() if experiment.pretrains else None
-        tests = experiment.tests(pool)
+        tests = experiment.others() if protocol == "overlap" else experiment.tests(pool)
         small = recipe.replaced(
             pretraining=recipe.pretraining.replaced(batch_size=min(recipe.pretraining.batch_size, most)),
             supervised=recipe.supervised.replaced(batch_size=min(recipe.supervised.batch_size, most)),
@@ -41,6 +42,12 @@ class Cost:
                 predictor.features, predictor.head, data.windows.items, "trial"
             )
 
+        if experiment.grid.adapts:
+            adapter = experiment.adapter(replace(bench, recipe=small))
+            each = self._timed((*network, recipe.objective), lambda: adapter.prepare(bench.untrained()))
+            size = min(recipe.supervised.batch_size, len(data.windows))
+            self.seconds += experiment.adapter(bench).steps * size * each + SECONDS_TO_SCORE
+            return
         seconds, learning = 0.0, self._timed(network, supervised)
         if pool is not None:
             pretrainer, key = replace(experiment.pretrainer(pool), recipe=small), experiment.encoder_key(pool)
@@ -49,7 +56,10 @@ class Cost:
             rounds = (key not in self.encoders) + (protocol == "class-aware")
             seconds += rounds * plan.steps(windows) * min(plan.batch_size, windows) * each
             self.encoders.add(key)
-        labelled, plan = len(data.windows.of(data.labelled)), recipe.supervised
+        if protocol == "overlap":
+            self.seconds += seconds + len(tests) * SECONDS_TO_MAP
+            return
+        labelled, plan = data.labelled_windows, recipe.supervised
         items = sum(map(len, tests.values())) + len(subject.validation) * (1 + CHECKS * experiment.is_judged)
         scored = items * labelled / len(data.labelled)
         if protocol not in ("probe", "random"):

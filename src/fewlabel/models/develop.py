@@ -15,6 +15,7 @@ from fewlabel.models.blend import blend_weights
 from fewlabel.models.budgeted import Budgeted
 from fewlabel.models.candidates import CANDIDATES
 from fewlabel.models.decision import choose_thresholds, decide, values_of
+from fewlabel.models.gauge import Gauge
 from fewlabel.models.linear import base_outputs
 from fewlabel.models.model import Manifest, Member, Model
 from fewlabel.models.predictor import Predictor
@@ -29,6 +30,7 @@ class Standing:
     thresholds: Array
     score: float | None
     loss: float
+    chosen: Array
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,8 @@ def develop(bench: Budgeted) -> Developed:
         values = values_of(task, raw)
         thresholds = choose_thresholds(task, values, truth, data.prevalence)
         answers = Answers(truth, values, decide(task, values, thresholds))
-        return Standing(
-            thresholds, point_score(headline_metric(task), answers), float(label_loss(task.kind, raw, targets))
-        )
+        loss = float(label_loss(task.kind, raw, targets))
+        return Standing(thresholds, point_score(headline_metric(task), answers), loss, answers.chosen)
 
     names = [name for name in fitted if CANDIDATES[name].blended]
     base = base_outputs(task.kind, data.targets)
@@ -84,13 +85,18 @@ def develop(bench: Budgeted) -> Developed:
         for name, weight in zip(names, weights.tolist(), strict=True)
         if weight
     ]
+    intake = Intake.of(data.part, data.contract, bench.settings.data.statements())
     manifest = Manifest(
-        **dict(Intake.of(data.part, data.contract, bench.settings.data.statements())),
+        **dict(intake),
         task=task,
         thresholds=tuple(blend.thresholds),
         offset=tuple(offset.tolist()),
         members=tuple(members),
     )
     predictors = {name: result.predictor for name, result in fitted.items()}
-    model = Model(manifest, [predictors[member.candidate] for member in members])
+    # Of labelled spans, a timeline meets those and the time between them.
+    gauge = Gauge.of(
+        data.part if intake.covers == "beat" else intake.asked(data.part.wholes()), data.contract, bench.device
+    )
+    model = Model(manifest, [predictors[member.candidate] for member in members], gauge)
     return Developed(model, blend, predictors, {name: standing(raw) for name, raw in outputs.items()}, held)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,15 +17,19 @@ from fewlabel.data.subject import Subject, share_of
 from fewlabel.data.task import Task
 from fewlabel.data.windows import Windows
 from fewlabel.measure.metrics import Array
+from fewlabel.measure.overlap import overlap
 from fewlabel.measure.scores import Answers, Figures, point_score
 from fewlabel.measure.tidy import tidy_scores
+from fewlabel.models.adapter import Adapter
 from fewlabel.models.decision import answers_to, choose_thresholds, plain_thresholds, values_of
-from fewlabel.models.grid import CONTROLS, Cell, Grid, StudyBook
+from fewlabel.models.grid import PRETRAINS, Cell, Grid, StudyBook
+from fewlabel.models.outside import portrait_of
 from fewlabel.models.predictor import outputs_on
 from fewlabel.models.pretrainer import Pretrainer, recipe_architecture
 from fewlabel.models.protocols import Trial
 from fewlabel.models.recipes import Recipe, Training
 from fewlabel.models.workbench import Workbench
+from fewlabel.objectives import ADAPTATION
 from fewlabel.train.device import keep_resident_if_it_fits
 
 
@@ -45,6 +49,9 @@ class Experiment:
         book, cell = self.book, self.cell
         chosen = {name: value for name in ("encoder", "views") if (value := getattr(cell, name))}
         recipe = book.recipe(cell.method, self.subject.contract.kind, self.grid.changes | chosen)
+        recipe = recipe.replaced(options=recipe.options | self.grid.option.get(cell.option, {}))
+        if (recipe.objective in ADAPTATION) != (cell.protocol == "adapt"):
+            raise UserError(f"The method {cell.method} does not go with the protocol {cell.protocol}.")
 
         def scaled(plan: Training, scale: float) -> Training:
             size = min(plan.batch_size, book.most_batch_size or plan.batch_size)
@@ -58,7 +65,7 @@ class Experiment:
 
     @property
     def pretrains(self) -> bool:
-        return self.cell.protocol in CONTROLS
+        return self.cell.protocol in PRETRAINS
 
     def pool(self) -> Part:
         """The recordings that its encoder learns from. None is of a patient that the subject holds out."""
@@ -89,23 +96,34 @@ class Experiment:
         used = {"encoder", "crop", "standardise"}
         if cell.protocol == "scratch" or recipe.supervised.probe == "trained":
             used.add("supervised")
-        plan = recipe.model_dump_json(include=None if self.pretrains else used)
-        point = cell._replace(method="", encoder="", views="")
-        return digest(plan, point, self.subject.name, grid.test_on, grid.validation, self.is_judged)
+        plan = recipe.model_dump_json(include=None if self.pretrains or grid.adapts else used)
+        point = cell._replace(method="", encoder="", views="", option="")
+        return digest(
+            plan, point, self.subject.name, *self.subject.tests, grid.test_on, grid.validation, self.is_judged
+        )
 
     @property
     def is_judged(self) -> bool:
         """Whether the validation part is scored during training with labels."""
         wanted = self.grid.curves or self.recipe.supervised.keep == "best"
-        return wanted and len(self.subject.validation) > 0 and self.cell.protocol not in ("probe", "random")
+        return (
+            wanted
+            and len(self.subject.validation) > 0
+            and self.cell.protocol not in ("probe", "random", "adapt", "overlap")
+        )
 
     def bench(self) -> Workbench:
         subject, cell = self.subject, self.cell
         settings = subject.settings.replaced(seed=cell.seed, label_fraction=cell.label_fraction)
-        data = Development.of(subject.training, subject.contract, settings)
+        labelled = subject.target if subject.target and self.recipe.labels_of == "target" else subject.training
+        data = Development.of(labelled, subject.contract, settings)
         if cell.protocol == "class-aware" and (self.recipe.objective != "tstcc" or data.task.kind == "number"):
             raise UserError("the class-aware protocol needs TS-TCC, and labels that are classes")
         return Workbench(data, self.recipe, recipe_architecture(self.recipe, subject.contract), self.device, cell.seed)
+
+    def adapter(self, bench: Workbench) -> Adapter:
+        assert self.subject.target is not None
+        return Adapter(bench, Windows(self.subject.target.signals, self.subject.contract.samples))
 
     def tests(self, pool: Part | None) -> dict[str, Part]:
         """By name, the parts to score on. No stage has seen any of their patients."""
@@ -137,6 +155,8 @@ class Experiment:
             if health["collapsed"]:
                 raise UserError("the encoder collapsed")
             outcome["losses"] = losses
+            if self.cell.protocol == "overlap":
+                return outcome | {"scores": self._overlaps(pretrained.encoder)}
         task, validation = bench.development.task, self.subject.validation
         keep_resident_if_it_fits(bench.development.windows, self.device)
 
@@ -147,7 +167,11 @@ class Experiment:
             )
 
         trial = Trial(bench, judge if self.is_judged else None)
-        network = trial.run(self.cell.protocol, pretrained)
+        if self.grid.adapts:
+            adapter, network = self.adapter(bench), cast(nn.Module, predictor := bench.untrained())
+            adapter.run(predictor, adapter.steps)
+        else:
+            network = trial.run(self.cell.protocol, pretrained)
         outcome["curve"] = [[epoch, abs(score)] for epoch, score in trial.curve.items()]
         tuned = plain_thresholds(task)
         if len(validation):
@@ -157,12 +181,31 @@ class Experiment:
             outcome["scores"] += [row | {"test_on": name} for row in self._scores(network, task, part, tuned, name)]
         return outcome
 
+    def others(self) -> dict[str, Part]:
+        """The training recordings of each other set, in this one's contract."""
+        home = self.subject
+        if len(self.sets) < 2:
+            raise UserError("an overlap needs a second data set")
+        others = (it for it in self.sets.values() if it.name != home.name)
+        return {it.name: it.lent(it.training, home.contract, [home.training.table]) for it in others}
+
+    def _overlaps(self, encoder: nn.Module) -> list[Figures]:
+        parts = {"": self.subject.training} | self.others()
+        portraits = {name: portrait_of(it, encoder, self.subject.contract, self.device) for name, it in parts.items()}
+        own, rows = portraits.pop(""), []
+        for name, other in portraits.items():
+            figures, _ = overlap(own, other, self.cell.seed)
+            for metric in ("overlap_reference", "overlap"):
+                low, high = figures[f"{metric}_range"] or (None, None)
+                rows.append({"test_on": name, "metric": metric, "value": figures[metric], "low": low, "high": high})
+        return rows
+
     def _scores(self, network: nn.Module, task: Task, part: Part, tuned: Array, name: str) -> list[Figures]:
         """In another set, only the classes that both have count."""
         labels, values = part.table["label"].tolist(), self._values(network, task, part)
         sides = [_answers(task, part, values, thresholds) for thresholds in (plain_thresholds(task), tuned)]
         classes, patients = np.array(task.classes + task.unknown_classes(labels)), part.table["person"].to_numpy()
-        if name not in self.subject.tests and task.kind != "number":
+        if (name not in self.subject.tests or self.grid.adapts) and task.kind != "number":
             shared = np.flatnonzero(sides[0].truth[:, : task.outputs].any(0))
             rows = sides[0].truth[:, shared].any(1) | (task.kind == "multilabel")
             if not len(shared):

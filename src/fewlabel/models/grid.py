@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator
 from itertools import product
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from fewlabel.core.books import Tables, merged, read_book
 from fewlabel.core.errors import UserError
 from fewlabel.core.settings import Names, Positive, Strict
-from fewlabel.measure.tidy import AxisName
+from fewlabel.measure.tidy import UNADAPTED, AxisName
 from fewlabel.models.recipes import Book
 
 Value = TypeVar("Value")
@@ -18,9 +18,10 @@ Axis = Annotated[
     tuple[Value, ...], BeforeValidator(lambda it: it if isinstance(it, list | tuple) else [it]), Field(min_length=1)
 ]
 Fraction = Annotated[float, Field(gt=0, le=1)]
-Protocol = Literal["scratch", "random", "probe", "finetune", "class-aware"]
+Protocol = Literal["scratch", "random", "probe", "finetune", "class-aware", "adapt", "overlap"]
 
 CONTROLS = {"probe": "random", "finetune": "scratch", "class-aware": "scratch"}  # for each protocol that pretrains
+PRETRAINS = {*CONTROLS, "overlap"}
 
 
 class Cell(NamedTuple):
@@ -35,10 +36,19 @@ class Cell(NamedTuple):
     seed: int
     protocol: Protocol
     label_fraction: float
+    option: str = ""  # a swept one, as NAME = VALUE
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether it is only there to compare with, and so has no options to sweep."""
+        return self.method in (UNADAPTED, "target-only") or self.protocol in CONTROLS.values()
 
 
 class Grid(Strict):
-    """`pretrain_on` has sets' names, or `same`, `each` or `all` (pooled). `changes` are laid over each recipe."""
+    """`pretrain_on` has sets' names, or `same`, `each` or `all` (pooled). `changes` are laid over each recipe.
+
+    `sweep` gives the values to try for some options, one at a time. `pairs` are the sources and targets to adapt on.
+    """
 
     title: str = ""
     data: Names = ()
@@ -51,12 +61,32 @@ class Grid(Strict):
     seed: Axis[NonNegativeInt] = (0,)
     protocol: Axis[Protocol] = ("scratch", "random", "probe", "finetune")
     label_fraction: Axis[Fraction] = (1.0,)
+    sweep: dict[str, Axis[bool | int | float]] = {}
+    pairs: tuple[tuple[str, str], ...] = ()
     test_on: Literal["home", "sets", "domains"] = "home"
     validation: bool = True
     curves: bool = False
     changes: Tables = {}
     columns: Axis[AxisName] = ("data", "pretrain_on", "test_on", "label_fraction")
     skip: bool = False
+
+    @model_validator(mode="after")
+    def _has_comparable_protocols(self) -> Self:
+        if {"adapt", "overlap"} & set(self.protocol) and len(self.protocol) > 1:
+            raise ValueError("the protocols adapt and overlap each need a grid of their own")
+        return self
+
+    @property
+    def adapts(self) -> bool:
+        return "adapt" in self.protocol
+
+    @property
+    def option(self) -> dict[str, Tables]:
+        """Each point of the sweep by its name, as options."""
+        points: dict[str, Tables] = {
+            f"{name} = {value:g}": {name: value} for name, values in self.sweep.items() for value in values
+        }
+        return points or {"": {}}
 
     @property
     def size(self) -> int:
@@ -71,7 +101,8 @@ class Grid(Strict):
             for point in product(*(sources if it == "pretrain_on" else getattr(self, it) for it in Cell._fields))
         )
         blank: dict[str, Any] = {"views": "", "strength": None, "pretrain_on": "", "pretrain_fraction": None}
-        yield from dict.fromkeys(cell if cell.protocol in CONTROLS else cell._replace(**blank) for cell in cells)
+        cells = (cell if cell.protocol in PRETRAINS else cell._replace(**blank) for cell in cells)
+        yield from dict.fromkeys(cell._replace(option="") if cell.is_reference else cell for cell in cells)
 
 
 class StudyBook(Book):
@@ -86,6 +117,7 @@ class StudyBook(Book):
     most_batch_size: Annotated[int, Field(ge=2)] | None = None
     most_items: PositiveInt | None = None
     most_seeds: PositiveInt | None = None
+    most_pairs: PositiveInt | None = None
 
     @classmethod
     def read(cls, name: str, *, quick: bool) -> "StudyBook":

@@ -1,6 +1,6 @@
 """The model that a run ships: a blend of predictors, with all it needs to go from raw files to answers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -17,6 +17,7 @@ from fewlabel.data.part import Part, identity
 from fewlabel.data.task import Task
 from fewlabel.measure.metrics import Array
 from fewlabel.models.decision import activate, decide, values_of
+from fewlabel.models.gauge import Gauge, untrained_features
 from fewlabel.models.predictor import Architecture, Predictor, outputs_on
 from fewlabel.models.stored import load_weights, read_versioned, store
 from fewlabel.readers.sheet import NO_FINDING
@@ -51,12 +52,13 @@ class Model(nn.Module):
 
     offset: Tensor
 
-    def __init__(self, manifest: Manifest, predictors: Sequence[Predictor]) -> None:
+    def __init__(self, manifest: Manifest, predictors: Iterable[nn.Module], gauge: Gauge) -> None:
         super().__init__()
         self.manifest = manifest
         self.contract = manifest.contract
         self.task = manifest.task
         self.predictors = nn.ModuleList(predictors)
+        self.gauge = gauge
         self.register_buffer("offset", torch.tensor(manifest.offset), persistent=False)
         self.eval()
 
@@ -75,20 +77,30 @@ class Model(nn.Module):
         were on spans, or the recording is far longer than any that they were on.
         """
         part, lost = self.manifest.items(cohort, timeline)
-        return self.tabulate(*in_order(part, lost, self.values(part, choose_device(device))))
+        chosen = choose_device(device)
+        return self.tabulate(part, self.values(part, chosen), chosen, lost)
 
-    def tabulate(self, items: pd.DataFrame, values: Array) -> pd.DataFrame:
-        """The table of predictions for these items."""
-        table = items[identity(items)].reset_index(drop=True)
+    def chosen(self, values: Array) -> Array:
+        """(items, outputs): 1 for each class that these probabilities call for."""
+        return decide(self.task, values, np.array(self.manifest.thresholds))
+
+    def tabulate(
+        self, part: Part, values: Array, device: torch.device, lost: pd.DataFrame | None = None
+    ) -> pd.DataFrame:
+        """The table of predictions for `part`. With the `lost` rows, it is in the order of their cohort."""
+        distances = self._outputs([self.gauge], part, device, "Comparing")[0].numpy() if len(part) else values[:, :1]
+        items, columns = part.table, np.hstack([values, distances])
+        if lost is not None:
+            items, columns = in_order(part, lost, columns)
+        table, values = items[identity(items)].reset_index(drop=True), columns[:, :-1]
         if self.task.kind == "number":
             table["prediction"] = values[:, 0]
         else:
             classes = np.array(self.task.classes)
-            chosen = decide(self.task, values, np.array(self.manifest.thresholds)) > 0
-            labels = pd.Series([";".join(classes[row]) or NO_FINDING for row in chosen])
+            labels = pd.Series([";".join(classes[row]) or NO_FINDING for row in self.chosen(values) > 0])
             table["prediction"] = labels.mask(np.isnan(values).any(1))
             table = table.join(pd.DataFrame(values, columns=[f"p_{name}" for name in classes]))
-        return table.assign(problem=items["problem"].to_numpy())
+        return table.assign(unfamiliar=columns[:, -1].round(3), problem=items["problem"].to_numpy())
 
     def save(self, folder: Path) -> None:
         store(self, self.manifest, folder, "model")
@@ -100,7 +112,7 @@ class Model(nn.Module):
             shells = [
                 Predictor(part.architecture, manifest.contract, manifest.task.outputs) for part in manifest.members
             ]
-        model = cls(manifest, shells)
+        model = cls(manifest, shells, Gauge(untrained_features(manifest.contract)))
         load_weights(model, folder / "model.safetensors")
         return model
 
@@ -108,7 +120,10 @@ class Model(nn.Module):
         """(items, outputs): the probabilities or numbers for items that meet the contract."""
         if not len(part):
             return np.zeros((0, self.task.outputs))
+        return values_of(self.task, self.blend(self._outputs(self.predictors, part, device, "Predicting")))
+
+    def _outputs(self, modules: Iterable[nn.Module], part: Part, device: torch.device, title: str) -> list[Tensor]:
         home = self.offset.device
-        outputs = outputs_on(self.predictors, part, self.contract, device, "Predicting")
+        outputs = outputs_on(modules, part, self.contract, device, title)
         self.to(home)
-        return values_of(self.task, self.blend(outputs))
+        return [output.cpu() for output in outputs]

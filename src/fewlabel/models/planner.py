@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import torch
@@ -48,7 +48,7 @@ def recipe_for(settings: Settings, contract: Contract) -> Recipe:
         return {name: value for name, value in values.items() if value is not None}
 
     rate = settings.learning_rate
-    changes = given(encoder=settings.encoder, views=settings.views) | {
+    changes = given(encoder=settings.encoder, views=settings.views, options=settings.options) | {
         "pretraining": given(rate=rate, batch_size=settings.pretrain_batch_size, epochs=settings.epochs),
         "supervised": given(rate=rate, batch_size=settings.batch_size),
     }
@@ -78,14 +78,18 @@ def sized_for_pretraining(
     return _filled(settings, choices)
 
 
+def rocket_features(examples: int, contract: Contract) -> int:
+    useful = max(FEATURES_PER_VALUE * contract.samples * len(contract.channels), 2500)
+    return int(min(max(MOST_FEATURE_VALUES / examples, 84), useful, 10_000))
+
+
 def sized(settings: Settings, development: Development, device: torch.device, minutes: float) -> Settings:
     """The settings, with all the gaps filled that need no clock."""
     examples = len(development.examples[1])
-    useful = max(FEATURES_PER_VALUE * development.contract.samples * len(development.contract.channels), 2500)
     choices = {
         "minutes": minutes,
         "task": development.task.kind,
-        "rocket_features": int(min(max(MOST_FEATURE_VALUES / examples, 84), useful, 10_000)),
+        "rocket_features": rocket_features(examples, development.contract),
         "batch_size": 256 if device.type == "cuda" and examples >= 4096 else 64 if examples >= 256 else 32,
     }
     return sized_for_pretraining(
@@ -117,13 +121,18 @@ def folds_worth_holding_out(development: Development) -> int:
 class Planner:
     """`started` is on the clock of `time.monotonic`; `record` stores the settings after each decision.
 
-    The share of a `skipped` stage goes to the others.
+    `shares` has each stage's share of the time, in the order that they run.
     """
 
     def __init__(
-        self, settings: Settings, minutes: float, started: float, record: Callable[[Settings], None], skipped: str = ""
+        self,
+        settings: Settings,
+        minutes: float,
+        started: float,
+        record: Callable[[Settings], None],
+        shares: Mapping[str, float] = SHARES,
     ) -> None:
-        self.shares = {stage: share for stage, share in SHARES.items() if stage != skipped}
+        self.shares = shares
         self.settings = settings
         self.deadline = started + 60 * minutes
         self.record = record
@@ -144,6 +153,6 @@ class Planner:
         """The stage's share of the time left, and whatever later stages with known `needs` will not use of theirs."""
         to_come = list(self.shares.values())[list(self.shares).index(stage) :]
         per_share = self.seconds_left / sum(to_come)
-        return per_share * SHARES[stage] + sum(
-            max(per_share * SHARES[later] - need, 0) for later, need in needs.items()
+        return per_share * self.shares[stage] + sum(
+            max(per_share * self.shares[later] - need, 0) for later, need in needs.items()
         )

@@ -40,14 +40,14 @@ class Architecture(Strict):
         return name
 
 
-def _scale_for(contract: Contract) -> Standardise:
+def scale_for(contract: Contract) -> Standardise:
     return Standardise(len(contract.channels), own_level=contract.kind in ("ecg", "eeg"))
 
 
 def encoder_for(architecture: Architecture, contract: Contract) -> Encoder:
     if architecture.name not in BODIES or architecture.crop > contract.samples:
         raise UserError(f"{architecture.name} with crops of {architecture.crop} is no encoder for these windows.")
-    return Encoder(architecture.name, _scale_for(contract), architecture.crop)
+    return Encoder(architecture.name, scale_for(contract), architecture.crop)
 
 
 class Predictor(nn.Module):
@@ -59,7 +59,7 @@ class Predictor(nn.Module):
         self.features: MiniRocket | Encoder
         if architecture.name == MiniRocket.name:
             self.features = MiniRocket(
-                _scale_for(contract), contract.samples, architecture.features, architecture.stride
+                scale_for(contract), contract.samples, architecture.features, architecture.stride
             )
         else:
             self.features = encoder_for(architecture, contract)

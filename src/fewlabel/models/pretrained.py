@@ -48,6 +48,22 @@ class Pretrained:
     encoder: Encoder
     seen: Seen | None
 
+    @classmethod
+    def of(
+        cls,
+        intake: Intake,
+        architecture: Architecture,
+        method: str,
+        encoder: Encoder,
+        seen: Seen,
+        *,
+        collapsed: bool = False,
+    ) -> Self:
+        facts = intake.model_dump(include=set(Intake.model_fields))
+        return cls(
+            EncoderManifest(**facts, architecture=architecture, method=method, collapsed=collapsed), encoder, seen
+        )
+
     def save(self, folder: Path) -> None:
         """The encoder's own folder can be passed on. The list of whom it saw is private, and lies beside it."""
         if self.seen:
@@ -55,13 +71,13 @@ class Pretrained:
         store(self.encoder, self.manifest, folder / NAME, NAME)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, *, even_collapsed: bool = False) -> Self:
         """From the folder that `pretrain` or `fit` wrote, or from the encoder's folder inside it."""
         folder = folder.resolve() if (folder / f"{NAME}.json").is_file() else folder / NAME
         if not (path := folder / f"{NAME}.json").is_file():
             raise UserError(f"{folder.parent} holds no encoder. Give the folder of a finished pretrain or fit.")
         manifest = read_versioned(EncoderManifest, path)
-        if manifest.collapsed:
+        if manifest.collapsed and not even_collapsed:
             raise UserError(f"The encoder in {folder} collapsed in pretraining. Pretrain again, by another method.")
         with torch.random.fork_rng([]):  # the weights drawn here are all overwritten
             encoder = encoder_for(manifest.architecture, manifest.contract)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
 from fewlabel.augment.views import ViewPlan, Views
+from fewlabel.core.errors import UserError
 from fewlabel.core.seeds import seed_for
 from fewlabel.data.batches import BatchSource
 from fewlabel.data.channels import motion_sensors
@@ -64,6 +65,8 @@ class Pretrainer:
     def prepare(self) -> tuple[Pretraining, BatchSource]:
         """An untrained objective and its batches. Under one seed, every method starts from the same encoder."""
         recipe = self.recipe
+        if recipe.objective not in PRETRAINING:
+            raise UserError(f"{recipe.objective} adapts a model, and cannot pretrain one. See `fewlabel adapt`.")
         with seeded(seed_for(self.seed, "weights"), self.device):
             encoder = encoder_for(recipe_architecture(recipe, self.contract), self.contract)
             if recipe.standardise:

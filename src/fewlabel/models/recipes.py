@@ -14,7 +14,7 @@ from fewlabel.core.settings import Positive, Strict
 from fewlabel.data.channels import Kind
 from fewlabel.data.contract import LEAST_SAMPLES, Contract
 from fewlabel.nets.encoder import BODIES
-from fewlabel.objectives import PRETRAINING
+from fewlabel.objectives import ADAPTATION, PRETRAINING
 from fewlabel.train.schedule import Optimiser
 
 LEAST_CROP = 64
@@ -56,7 +56,10 @@ class Crop(Strict):
 
 
 class Recipe(Strict):
-    """`options` go to the objective. Unless `standardise`, the encoder takes the channels in their own units."""
+    """`options` go to the objective. Unless `standardise`, the encoder takes the channels in their own units.
+
+    An objective that adapts is trained as `supervised` says. With the `labels_of` the target, it is a study's ceiling.
+    """
 
     objective: str
     encoder: str
@@ -67,13 +70,19 @@ class Recipe(Strict):
     pretraining: Training
     supervised: Supervision
     class_aware: dict[str, float] = {}  # TS-TCC's weights in its class-aware stage
+    labels_of: Literal["source", "target"] = "source"
+
+    @property
+    def known_options(self) -> dict[str, Any]:
+        """The objective's options, with their types."""
+        objectives: dict[str, type] = {**PRETRAINING, **ADAPTATION}
+        parameters = inspect.signature(objectives[require_among("objective", self.objective, objectives)]).parameters
+        return {name: it.annotation for name, it in parameters.items() if it.kind is it.KEYWORD_ONLY}
 
     @model_validator(mode="after")
     def _names_what_exists(self) -> Self:
-        require_among("objective", self.objective, PRETRAINING)
         require_among("encoder", self.encoder, BODIES)
-        parameters = inspect.signature(PRETRAINING[self.objective]).parameters
-        known = {name: it.annotation for name, it in parameters.items() if it.kind is it.KEYWORD_ONLY}
+        known = self.known_options
         for name, value in (self.options | self.class_aware).items():
             require_among(f"option of {self.objective}", name, known)
             try:

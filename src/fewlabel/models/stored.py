@@ -1,5 +1,6 @@
 """A network on disk: plain data in `NAME.json`, tensors in `NAME.safetensors`."""
 
+import hashlib
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +19,13 @@ Plain = TypeVar("Plain", bound=Strict)
 def store(module: nn.Module, manifest: Strict, folder: Path, name: str) -> None:
     write_tensors(folder / f"{name}.safetensors", module.state_dict())
     write_json(folder / f"{name}.json", manifest.model_dump(mode="json"))
+
+
+def weights_digest(module: nn.Module) -> str:
+    content = hashlib.sha256()
+    for tensor in module.state_dict().values():
+        content.update(tensor.cpu().numpy().tobytes())
+    return content.hexdigest()
 
 
 def read_versioned(kind: type[Plain], path: Path) -> Plain:

@@ -1,6 +1,7 @@
 """The means that candidates and studies share: building, probing and training networks on the development data."""
 
 import copy
+import time
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,12 +14,12 @@ from fewlabel.data.batches import BatchSource
 from fewlabel.data.development import Development
 from fewlabel.data.windows import Rows
 from fewlabel.models.linear import base_outputs, fit_head
-from fewlabel.models.predictor import Architecture, Predictor, item_means
+from fewlabel.models.predictor import Architecture, Predictor, item_means, windows_at_once
 from fewlabel.models.pretrainer import views_for
 from fewlabel.models.recipes import Recipe
 from fewlabel.nets.encoder import Encoder
 from fewlabel.objectives.supervised import Supervised
-from fewlabel.train.device import seeded
+from fewlabel.train.device import seeded, synchronise, tuned
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,18 @@ class Workbench:
         views = views_for(plan.views, encoder, data.contract)
         objective = Supervised(encoder, head, views, data.task.kind, pace=plan.pace if pretrained else 1.0)
         return objective, BatchSource(data.windows, items, plan.batch_size, self.device, self.seed(name), self.targets)
+
+    def seconds_per_window(self, predictor: Predictor) -> float:
+        data = self.development
+        x = data.pool.sample[: windows_at_once(predictor, data.contract.samples, self.device)].to(self.device)
+        times = []
+        with torch.no_grad(), tuned(self.device):
+            for _ in range(3):
+                started = time.perf_counter()
+                predictor.eval()(x)
+                synchronise(self.device)
+                times.append(time.perf_counter() - started)
+        return min(times) / len(x)
 
     @cached_property
     def targets(self) -> Tensor:

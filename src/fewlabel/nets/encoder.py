@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from fewlabel.nets.adast import ADASTBody
 from fewlabel.nets.compact import Compact, Shallow
 from fewlabel.nets.layers import Body, Standardise
 from fewlabel.nets.transformers import ChannelTransformer, PatchTransformer, SmallPatchTransformer
@@ -20,6 +22,8 @@ BODIES: dict[str, Callable[[int, int], Body]] = {
     "transformer": PatchTransformer,
     "small-transformer": SmallPatchTransformer,
     "channel-transformer": ChannelTransformer,
+    "adast": ADASTBody,
+    "adast-attention": partial(ADASTBody, attention=True),
 }
 
 

@@ -19,6 +19,7 @@ NO_FINDING = "none"
 BLANKS = {"", "nan", "n/a", "#n/a", "na", "null", "<na>", "?"}
 SUBGROUPS = ("age", "sex", "site", "device", "domain")
 SUBGROUP = "subgroup:"  # starts the name of such a column in the table
+DOMAIN = SUBGROUP + "domain"
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 30

@@ -29,7 +29,7 @@ MOST_CHANNELS = 12
 DEVIATIONS_APART = 7
 
 
-class Scored(NamedTuple):
+class Shown(NamedTuple):
     """`timeline` has predictions all along a few test recordings, where labels were on spans."""
 
     assessment: Assessment
@@ -38,7 +38,7 @@ class Scored(NamedTuple):
 
 
 def write_examples(
-    path: Path, split: Split, views: Views, seed: int, scored: Scored | None = None, *, simulated: bool = False
+    path: Path, split: Split, views: Views, seed: int, scored: Shown | None = None, *, simulated: bool = False
 ) -> None:
     contract, views, rng = split.contract, views.cpu(), np.random.default_rng(seed)
 

@@ -6,8 +6,9 @@ from typing import Any
 import jinja2
 
 from fewlabel.core.files import write_text
-from fewlabel.report import plots
-from fewlabel.report.verdict import METRIC_NAMES, interval, number, pretraining_verdict, verdict
+from fewlabel.report import plots, shift_plots
+from fewlabel.report.findings import findings
+from fewlabel.report.verdict import METRIC_NAMES, interval, number, pretraining_verdict
 
 MOST_PLOTTED_CLASSES = 20
 
@@ -22,6 +23,11 @@ def write_page(path: Path, template: str, **values: object) -> None:
     )
     pages.filters |= {"number": number, "interval": interval, "thousands": "{:,}".format}
     write_text(path, pages.get_template(template).render(values))
+
+
+def shift_images(shift: dict[str, Any], names: tuple[str, str]) -> dict[str, str]:
+    images = {"differences": shift_plots.differences(shift["differences"], names)}
+    return images | ({"map": shift_plots.maps({"": shift["map"]}, names)} if shift.get("map") else {})
 
 
 def write_report(path: Path, results: dict[str, Any]) -> None:
@@ -39,12 +45,14 @@ def write_report(path: Path, results: dict[str, Any]) -> None:
         images["agreement"] = plots.agreement(results["agreement"])
     if "sleep" in results:
         images["nights"] = plots.nights(results["sleep"])
+    if "second_site" in results:
+        images |= shift_images(results["second_site"]["shift"], ("First site", "Second site"))
     write_page(
         path,
         "report.html",
         results=results,
         simulated=results["simulated"],
-        findings=verdict(results),
+        findings=findings(results),
         names=METRIC_NAMES,
         images=images,
         unplotted=len(ranked) - len(plotted),
@@ -52,5 +60,5 @@ def write_report(path: Path, results: dict[str, Any]) -> None:
 
 
 def write_pretraining_report(path: Path, results: dict[str, Any]) -> None:
-    findings, training = pretraining_verdict(results), plots.training(results["curves"])
-    write_page(path, "pretraining.html", results=results, findings=findings, training=training, simulated=False)
+    opening, training = pretraining_verdict(results), plots.training(results["curves"])
+    write_page(path, "pretraining.html", results=results, findings=opening, training=training, simulated=False)

@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from fewlabel.measure.tidy import AXES
+from fewlabel.measure.tidy import ALL_PAIRS, AXES
 from fewlabel.report import study_plots as plots
 from fewlabel.report.page import write_page
 from fewlabel.report.verdict import METRIC_NAMES, Finding, number
 
 BY_CLASS = {"tuned_macro_f1": "tuned_f1", "macro_auroc": "auroc"}
-TABLED = ("macro_f1", "tuned_macro_f1", "macro_auroc", "accuracy", "mae")
+TABLED = ("macro_f1", "tuned_macro_f1", "macro_auroc", "accuracy", "mae", "overlap", "overlap_reference")
 MOST_PLOTTED_CLASSES = 20
 DASHES = "Dashed lines had no pretraining."
 
@@ -43,12 +43,25 @@ def _section(grid: dict[str, Any], metric: str) -> dict[str, Any]:
     metric = next(it for it in (metric, *TABLED) if overall["metric"].eq(it).any())
     main, name = overall[overall["metric"].eq(metric)], METRIC_NAMES[metric]
     varied = _varied(main)
+    if main["protocol"].eq("adapt").any():  # a pair is named by both of its ends
+        varied = ["data", "test_on", *_varied(main.drop_duplicates([it for it in AXES if it not in plots.SETS]))]
     across = [axis for axis in grid["columns"] if axis in varied]
     down = [axis for axis in varied if axis not in across]
 
     images = [
         (plots.heat_map(main, down, across, lower_is_better=metric == "mae"), f"Test {name}, the mean over seeds.")
     ]
+    if metric == "overlap":
+        down = ["pretrain_on", "data", *(it for it in varied if it not in ("pretrain_on", "data", "test_on"))]
+        varied = [*down, "test_on"]
+        captions = {
+            "overlap": "The overlapping index of each pair",
+            "overlap_reference": "That of two halves of the larger set",
+        }
+        images = [
+            (plots.heat_map(overall[overall["metric"].eq(it)], down, ["test_on"]), f"{caption}, the mean of five maps.")
+            for it, caption in captions.items()
+        ]
     if "label_fraction" in varied:
         caption = f"Test {name} by the number of labels. {DASHES} Bands are one deviation over seeds."
         images.append((plots.label_efficiency(main, varied, name), caption))
@@ -95,6 +108,10 @@ def _varied(scores: pd.DataFrame) -> list[str]:
 def _finding(title: str, scores: pd.DataFrame, varied: list[str], metric: str) -> Finding:
     name, gains = METRIC_NAMES[metric], scores["gain"].dropna()
     detail = f"The {name} runs from {number(scores['mean'].min())} to {number(scores['mean'].max())}."
+    if metric == "overlap":
+        return Finding(title, detail, "At 1 two sets are alike, though two halves of one stay below that.", "neutral")
+    if scores["protocol"].eq("adapt").any():
+        return _adaptation_finding(title, scores, name)
     if gains.empty:
         return Finding(title, "No pretrained run has a control to compare with.", detail, "neutral")
     best = scores.loc[gains.idxmax()]
@@ -103,3 +120,17 @@ def _finding(title: str, scores: pd.DataFrame, varied: list[str], metric: str) -
     detail += f", and the smallest {number(gains.min(), '+')}." if len(gains) > 1 else "."
     detail += " These are means over seeds, not tests of significance."
     return Finding(title, headline, detail, "neutral")
+
+
+def _adaptation_finding(title: str, scores: pd.DataFrame, name: str) -> Finding:
+    means = scores[scores["data"].eq(ALL_PAIRS)] if scores["data"].eq(ALL_PAIRS).any() else scores
+    if (gains := means["gain"].dropna()).empty:
+        return Finding(title, "No adapted run has a source-only one to compare with.", "", "neutral")
+    best = means.loc[gains.idxmax()]
+    detail = (
+        f"The best is {plots.label(best, ['method', 'option'])}, with a {name} of {number(best['mean'])} and a gain of "
+        f"{number(best['gain'], '+')}. These are means over pairs and seeds, not tests of significance."
+    )
+    return Finding(
+        title, f"{gains.gt(0).sum()} of {len(gains)} settings beat training on the source alone.", detail, "neutral"
+    )

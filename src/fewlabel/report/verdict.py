@@ -13,6 +13,8 @@ METRIC_NAMES = {
     "accuracy": "accuracy",
     "kappa": "Cohen's kappa",
     "mae": "mean absolute error",
+    "overlap": "overlapping index",
+    "overlap_reference": "index of two halves",
 }
 MEANINGS = {
     "macro_auroc": "AUROC is the chance that a recording with a label is ranked above one without it, averaged over "
@@ -52,15 +54,13 @@ def interval(estimate: Estimate, sign: str = "") -> str:
     return f"{number(estimate['low'], sign)} to {number(estimate['high'], sign)}"
 
 
-def verdict(results: dict[str, Any]) -> list[Finding]:
-    """Answers to the three questions: how good, did pretraining help, and will it hold elsewhere."""
-    elsewhere = Finding(
-        "Will it hold at another hospital?",
-        "Other hospitals were not tested.",
-        "These figures are for people and equipment like those in this cohort. Expect a lower score elsewhere.",
-        "neutral",
-    )
-    return [_quality(results), _pretraining(results), elsewhere]
+def with_interval(estimate: Estimate, sign: str = "") -> str:
+    span = f" (95% interval {interval(estimate, sign)})" if estimate["low"] is not None else ""
+    return number(estimate["value"], sign) + span
+
+
+def people(count: int) -> str:
+    return f"{count:,} patient{'s' * (count != 1)}"
 
 
 def pretraining_verdict(results: dict[str, Any]) -> list[Finding]:
@@ -80,7 +80,7 @@ def pretraining_verdict(results: dict[str, Any]) -> list[Finding]:
     ]
 
 
-def _quality(results: dict[str, Any]) -> Finding:
+def quality(results: dict[str, Any]) -> Finding:
     question, metric = "How good is it?", results["metric"]
     name = METRIC_NAMES[metric]
     if results["test"] is None:
@@ -92,12 +92,10 @@ def _quality(results: dict[str, Any]) -> Finding:
         return Finding(question, "There is no test score.", detail, "warning")
 
     score, patients = results["test"][metric], results["data"]["test"]["patients"]
-    people = f"{patients:,} patient{'s' * (patients != 1)}"
     if score["value"] is None:
-        detail = f"The {people} in the test part need to include cases both with and without a label."
+        detail = f"The {people(patients)} in the test part need to include cases both with and without a label."
         return Finding(question, f"The {name} cannot be worked out.", detail, "warning")
-    span = f" (95% interval {interval(score)})" if score["low"] is not None else ""
-    headline = f"On {people} that the model never saw, its {name} is {number(score['value'])}{span}."
+    headline = f"On {people(patients)} that the model never saw, its {name} is {with_interval(score)}."
     outcome = results["skill"]
     remarks = [MEANINGS[metric]]
     if metric != "macro_auroc":
@@ -119,7 +117,7 @@ def _quality(results: dict[str, Any]) -> Finding:
     return Finding(question, headline, " ".join(remarks), "good" if outcome == "better" and not absent else "warning")
 
 
-def _pretraining(results: dict[str, Any]) -> Finding:
+def helped(results: dict[str, Any]) -> Finding:
     question = "Did the unlabelled data help?"
     if (health := results["encoder"]["health"]) and health["collapsed"]:
         return Finding(question, "No: the encoder collapsed.", f"{COLLAPSED}, so the model does not use it.", "warning")
@@ -133,11 +131,9 @@ def _pretraining(results: dict[str, Any]) -> Finding:
         "too few patients": "There are too few test patients to tell whether pretraining helped.",
     }[comparison["outcome"]]
     best, baseline = (results["candidates"][comparison[role]] for role in ("candidate", "baseline"))
-    difference = comparison["difference"]
-    span = f" (95% interval {interval(difference, '+')})" if difference["low"] is not None else ""
     detail = (
         "The best candidate that first studied the recordings without their labels scores "
         f"{number(best['test']['value'])}; the best that did not scores {number(baseline['test']['value'])}. "
-        f"On the same patients, the gain is {number(difference['value'], '+')}{span}."
+        f"On the same patients, the gain is {with_interval(comparison['difference'], '+')}."
     )
     return Finding(question, headline, detail, "good" if comparison["outcome"] == "better" else "neutral")

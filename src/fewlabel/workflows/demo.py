@@ -3,32 +3,64 @@
 import shutil
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from fewlabel.core.progress import quietly, say
+from fewlabel.report.elsewhere import write_elsewhere_report
+from fewlabel.report.page import write_report
+from fewlabel.workflows.adapt import adapt
+from fewlabel.workflows.evaluate import evaluate
 from fewlabel.workflows.fit import carry_out
-from fewlabel.workflows.job import Job
-from fewlabel.workflows.load import PathLike
+from fewlabel.workflows.job import FitOptions, Job
+from fewlabel.workflows.load import PathLike, load
 from fewlabel.workflows.run import Run
 from fewlabel.workflows.simulate import simulate_cohort
 
-PATIENTS = {"labelled": 80, "unlabelled": 1000, "tested": 200}
+PATIENTS = {"labelled": 80, "unlabelled": 1000, "tested": 330}
+SECOND_SITE = "south"
+FIT_SHARE = 2 / 3  # of the minutes
 
 
 def demo(
     out: PathLike = "demo-run", *, minutes: float = 1.5, seed: int = 0, device: str = "auto", quiet: bool = False
 ) -> Run:
-    """Simulate ECGs from two sites and `fit` them. The recordings and their sheet end up in ``out/data``."""
+    """Simulate ECGs from two sites, `fit` the first, then `evaluate` on the second and `adapt` to it.
+
+    The recordings and their sheet end up in ``out/data``, and the last two steps in ``evaluated`` and ``adapted``.
+    """
     run = Run(Path(out).expanduser())
     run.require_free()
+    kept = run.folder.resolve() / "data"
     # The recordings go into the folder only once it is known to be this run's.
     with quietly(quiet), tempfile.TemporaryDirectory() as scratch:
         say(f"Simulating the ECGs of {sum(PATIENTS.values()):,} patients at two sites.")
         data = Path(scratch)
-        simulate_cohort(data, **PATIENTS, seed=seed)
+        simulate_cohort(data, **PATIENTS, seed=seed, apart=True)
         started = time.monotonic()
-        job = Job.of(data, data / "labels.csv", (), None, device, {"minutes": minutes, "seed": seed})
-        carry_out(job, run, started, simulated=True)
-        if not (run.folder / "data").exists():
-            shutil.copytree(data, run.folder / ".data", dirs_exist_ok=True).rename(run.folder / "data")
-    return run
+        options: FitOptions = {"minutes": FIT_SHARE * minutes, "seed": seed, "hold_out": SECOND_SITE}
+        job = Job.of(data, data / "labels.csv", (), None, device, options)
+        carry_out(replace(job, cohort=replace(job.cohort, origin=kept)), run, started, simulated=True)
+        if not kept.exists():
+            shutil.copytree(data, run.folder / ".data", dirs_exist_ok=True).rename(kept)
+        if "second_site" not in run.results:
+            _at_the_second_site(run, kept, (1 - FIT_SHARE) * minutes, seed, device)
+    return Run(run.folder)
+
+
+def _at_the_second_site(run: Run, data: Path, minutes: float, seed: int, device: str) -> None:
+    sheet = pd.read_csv(data / "labels.csv", dtype=str)
+    cohort = load(data / SECOND_SITE, sheet[sheet["domain"].eq(SECOND_SITE)])
+    say(f"\nThe second site, {SECOND_SITE}: the drop and the shift.")
+    evaluated = evaluate(run, cohort, out=run.folder / "evaluated", seed=seed, device=device)
+    say("\nAdapting to it, without its labels.")
+    adapted = adapt(run, cohort, out=run.folder / "adapted", minutes=minutes, seed=seed, device=device)
+    for output in (evaluated, adapted):
+        output.write_results(results := output.results | {"simulated": True})
+        write_elsewhere_report(output.report, results)
+    repair = {name: adapted.results[name] for name in ("metric", "adaptation", "unchecked")}
+    results = run.results | {"second_site": {"shift": evaluated.results["shift"], "adapted": repair}}
+    write_report(run.report, results)
+    run.write_results(results)

@@ -13,18 +13,25 @@ from fewlabel.core.progress import quietly, say
 from fewlabel.core.settings import Settings
 from fewlabel.core.tables import write_table
 from fewlabel.data.cohort import Cohort
-from fewlabel.data.intake import Intake
+from fewlabel.data.label_map import LabelMap
 from fewlabel.data.part import Part
 from fewlabel.data.seen import Seen
+from fewlabel.measure.domains import by_domain
+from fewlabel.measure.metrics import Array
 from fewlabel.measure.scores import headline_metric
+from fewlabel.measure.shift import shift_test
 from fewlabel.models.assess import Assessment, assess
 from fewlabel.models.budgeted import Budgeted
 from fewlabel.models.candidates import CANDIDATES
 from fewlabel.models.develop import Developed, develop
+from fewlabel.models.home import Home, Whereabouts
 from fewlabel.models.model import Model
-from fewlabel.models.pretrained import EncoderManifest, Pretrained
+from fewlabel.models.outside import Scored, drop_from, portrait_of
+from fewlabel.models.planner import SHARES
+from fewlabel.models.pretrained import Pretrained
 from fewlabel.models.pretrainer import views_for
-from fewlabel.report.examples import Scored, write_examples
+from fewlabel.readers.sheet import DOMAIN
+from fewlabel.report.examples import Shown, write_examples
 from fewlabel.report.page import write_report
 from fewlabel.workflows.job import FitOptions, Job
 from fewlabel.workflows.load import PathLike
@@ -63,24 +70,26 @@ def carry_out(job: Job, run: Run, started: float, *, simulated: bool = False) ->
     say(job.describe())
     with run.claimed(job.request):
         run.write_split(job.split)
-        bench = job.bench(
-            run.planner(job.settings, job.minutes, started, "pretrain" if job.carried else ""), run.checkpoints
-        )
+        shares = {stage: share for stage, share in SHARES.items() if not (job.carried and stage == "pretrain")}
+        bench = job.bench(run.planner(job.settings, job.minutes, started, shares), run.checkpoints)
         developed = develop(bench)
         model, test = developed.model, job.split.test
         model.save(run.folder / "model")
-        _encoder(job, bench, model).save(run.folder)
+        encoder = _encoder(job, bench, model)
+        encoder.save(run.folder)
 
         assessment = assess(developed, job.development, test, job.device) if len(test) else None
-        nothing = np.zeros((0, job.development.task.outputs))
-        write_table(
-            run.folder / "predictions.csv",
-            assessment.predictions if assessment else model.tabulate(test.table, nothing),
-        )
+        values = assessment.values if assessment else model.values(test, job.device)
+        predictions = assessment.predictions if assessment else model.tabulate(test, values, job.device)
+        write_table(run.folder / "predictions.csv", predictions)
+        assert encoder.seen
+        home = _home(job, developed, values, encoder.seen, run)
+        home.save(run.folder)
 
         views = views_for(bench.recipe.views, bench.pretrained, job.split.contract)
-        scored = Scored(assessment, model.task, _timeline(model, test, job.device)) if assessment else None
+        scored = Shown(assessment, model.task, _timeline(model, test, job.device)) if assessment else None
         results = _results(job, bench, developed, assessment) | {"simulated": simulated}
+        results["held_out_domains"] = _held_out(job, model, home)
         results |= provenance(job.device, started, bench.settings)
         run.write_results(results)
         write_report(run.report, results)
@@ -90,17 +99,35 @@ def carry_out(job: Job, run: Run, started: float, *, simulated: bool = False) ->
 
 def _encoder(job: Job, bench: Budgeted, model: Model) -> Pretrained:
     """The run's pretrained encoder, with all whom it or the run has seen."""
-    manifest = EncoderManifest(
-        **model.manifest.model_dump(include=set(Intake.model_fields)),
-        architecture=bench.architecture,
-        method=job.carried.manifest.method if job.carried else str(bench.settings.method),
-        collapsed=bench.collapsed,
-    )
-    seen = Seen.of(job.split.development.table, job.split.test.table)
+    method = job.carried.manifest.method if job.carried else str(bench.settings.method)
+    seen = Seen.of(job.split.development.table, pd.concat([job.split.test.table, job.split.outside.table]))
     if job.carried:
         seen = seen.after(job.carried.seen or Seen(anonymous=True))
         seen = seen.replaced(set_aside=()) if job.unchecked else seen  # nobody can vouch for those
-    return Pretrained(manifest, bench.pretrained, seen)
+    return Pretrained.of(model.manifest, bench.architecture, method, bench.pretrained, seen, collapsed=bench.collapsed)
+
+
+def _home(job: Job, developed: Developed, values: Array, seen: Seen, run: Run) -> Home:
+    model, data = developed.model, job.development
+    table, own = data.part.table, data.part.where(data.part.table["person"].ne(""))  # not the unlabelled folders
+    portrait = portrait_of(own, model.gauge.features, data.contract, job.device).with_mix(developed.standing.chosen)
+    source = table.assign(label=table["label"].where(table.index.isin(data.labelled), ""))[table["person"].ne("")]
+    whereabouts = Whereabouts.of(job.cohort.origin, job.requested.data, run.folder)
+    return Home(whereabouts, source, Home.test_table(job.split.test, values), portrait, seen)
+
+
+def _held_out(job: Job, model: Model, home: Home) -> list[dict[str, Any]]:
+    """For each held-out domain: the score, the drop from the test part, and the shift."""
+    outside, results = job.split.outside, []
+    for name in outside.table[DOMAIN].unique() if len(outside) else ():
+        part = outside.where(outside.table[DOMAIN].eq(name))
+        labels, values = part.table["label"].tolist(), model.values(part, job.device)
+        matched = LabelMap.of(model.task, labels, {})
+        scored = Scored.of(model, matched, matched.truth(labels), values, part.table["person"].to_numpy())
+        if matched.ours_in.any() and len(scored.people):
+            shift = shift_test(home.portrait, portrait_of(part, model.gauge.features, model.contract, job.device))
+            results.append({"name": name, **scored.figures(), "drop": drop_from(home, scored, matched), "shift": shift})
+    return results
 
 
 def _timeline(model: Model, test: Part, device: torch.device) -> pd.DataFrame | None:
@@ -110,13 +137,14 @@ def _timeline(model: Model, test: Part, device: torch.device) -> pd.DataFrame | 
     fullest = test.table["listing"].value_counts().index[:TIMELINES]
     wholes = test.where(test.table["listing"].isin(fullest)).wholes()
     pieces = model.manifest.timeline(wholes.where(np.arange(len(wholes)) < TIMELINES))
-    return model.tabulate(pieces.table, model.values(pieces, device))
+    return model.tabulate(pieces, model.values(pieces, device), device)
 
 
 def _results(job: Job, bench: Budgeted, developed: Developed, assessment: Assessment | None) -> dict[str, Any]:
     data, manifest = job.development, developed.model.manifest
     weights = {member.candidate: member.weight for member in manifest.members}
     return {
+        "command": "fit",
         "task": data.task.kind,
         "metric": headline_metric(data.task),
         **(assessment.figures if assessment else {"test": None}),
@@ -137,6 +165,7 @@ def _results(job: Job, bench: Budgeted, developed: Developed, assessment: Assess
             "patients": len(set(data.person[developed.held_out])),
             "score": developed.standing.score,
         },
+        "domains": by_domain(data.task, data.part.table.iloc[data.labelled], data.truth, data.fold),
         "thresholds": dict(zip(data.task.classes, manifest.thresholds, strict=True)),
         "curves": {title: thinned(losses) for title, losses in bench.losses.items()},
         "data": job.census() | {"input": data.contract.describe(), "labels_from": job.cohort.labels_from},

@@ -22,6 +22,7 @@ from fewlabel.models.budgeted import Budgeted
 from fewlabel.models.planner import Planner, default_minutes, is_fixed, recipe_for, sized
 from fewlabel.models.pretrained import Pretrained
 from fewlabel.models.pretrainer import Pretrainer, recipe_architecture
+from fewlabel.models.stored import weights_digest
 from fewlabel.nets.encoder import BODIES
 from fewlabel.objectives import PRETRAINING
 from fewlabel.train.device import choose_device
@@ -42,6 +43,7 @@ class FitOptions(PlanOptions, total=False):
     task: TaskKind | None
     label_fraction: float | None
     other_people: bool | None
+    hold_out: str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,8 @@ class Job:
     @cached_property
     def development(self) -> Development:
         development = Development.of(self.split.development, self.split.contract, self.requested)
-        development.task.truth(self.split.test.table["label"].tolist())  # a malformed label must not wait for the end
+        for part in (self.split.test, self.split.outside):
+            development.task.truth(part.table["label"].tolist())  # a malformed label must not wait for the end
         return development
 
     @property
@@ -142,7 +145,7 @@ class Job:
     @cached_property
     def request(self) -> str:
         """Equal for two jobs only if they have the same signals, labels, patients and options."""
-        weights = self.carried and [weight.numpy().tobytes() for weight in self.carried.encoder.state_dict().values()]
+        weights = self.carried and weights_digest(self.carried.encoder)
         return digest(self.requested.model_dump_json(), contents(self.split), weights)
 
     def bench(self, planner: Planner, checkpoints: Path | None) -> Budgeted:
@@ -156,9 +159,9 @@ class Job:
     def census(self) -> dict[str, Any]:
         """How many items and patients went where. The items of the parts and of `left_out` add up to `found`."""
         table, test = self.split.development.table, self.split.test.table
-        labelled = table.iloc[self.development.labelled]
+        labelled, outside = table.iloc[self.development.labelled], self.split.outside.table
         return {
-            "found": len(table) + len(test) + len(self.split.left_out),
+            "found": len(table) + len(test) + len(self.split.outside) + len(self.split.left_out),
             "development": {
                 "items": len(table),
                 "patients": table.loc[table["patient"].ne(""), "person"].nunique(),
@@ -167,6 +170,7 @@ class Job:
                 "from_unlabelled_folders": int(table["patient"].eq("").sum()),
             },
             "test": {"items": len(test), "patients": test["person"].nunique()},
+            "held_out": {"items": len(outside), "patients": outside["person"].nunique()},
             "left_out": self.split.causes(),
         }
 
@@ -190,6 +194,8 @@ class Job:
             f"Tries        MiniRocket; the {settings.encoder} encoder with and without {pretraining} pretraining",
             f"Views        {recipe_for(settings, self.split.contract).views.describe()}",
         ]
+        if held := census["held_out"]["patients"]:
+            lines.append(f"Held out     {held:,} patients of {', '.join(settings.hold_out or ())}")
         return "\n".join(lines + losses_in(self.split))
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -104,10 +105,9 @@ def as_cohort(
         Path(data).expanduser(), reading.include, reading.exclude, [sheet] if isinstance(sheet, Path) else []
     )
     listings = dict(zip(found.sources, catalogue(list(found.sources.values())), strict=True))
-    if not annotations:
-        return Cohort.of(listings, sheet, reading, found.others)
     find_labels = partial(found_labels, found.root, list(found.sources), found.others, reading)
-    return Cohort.of(listings, sheet, reading, found.others, find_labels)
+    cohort = Cohort.of(listings, sheet, reading, found.others, find_labels if annotations else lambda: None)
+    return replace(cohort, origin=Path(data).expanduser().resolve())
 
 
 def to_run_on(

@@ -3,7 +3,7 @@
 import json
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +24,7 @@ from fewlabel.core.settings import Settings
 from fewlabel.core.tables import write_table
 from fewlabel.data.part import identity
 from fewlabel.data.split import Split
-from fewlabel.models.planner import Planner
+from fewlabel.models.planner import SHARES, Planner
 from fewlabel.readers.discover import RUN_MARKER
 
 FORMAT = 1
@@ -92,14 +92,18 @@ class Output:
             write_json(self.folder / RUN_MARKER, marker | {"finished": True})
             shutil.rmtree(self.checkpoints, ignore_errors=True)
 
-    def planner(self, settings: Settings, minutes: float, started: float, skipped: str = "") -> Planner:
+    def planner(
+        self, settings: Settings, minutes: float, started: float, shares: Mapping[str, float] = SHARES
+    ) -> Planner:
         """One that writes its decisions into the folder, and replays any that are there."""
         plan = self.folder / "settings.toml"
         settings = Settings.read(plan) if plan.exists() else settings
-        return Planner(settings, minutes, started, lambda decided: write_text(plan, decided.to_toml()), skipped)
+        return Planner(settings, minutes, started, lambda decided: write_text(plan, decided.to_toml()), shares)
 
     def write_split(self, split: Split) -> None:
-        used = pd.concat([split.development.table, split.test.table]).assign(start=np.nan, end=np.nan)
+        used = pd.concat([split.development.table, split.test.table, split.outside.table]).assign(
+            start=np.nan, end=np.nan
+        )
         write_table(self.folder / "split.csv", used[[*identity(used), "patient", "split"]].drop_duplicates())
         write_table(self.folder / "skipped.csv", split.left_out[[*identity(split.left_out), "problem"]])
 

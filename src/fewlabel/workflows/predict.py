@@ -6,7 +6,7 @@ from typing import Unpack
 import pandas as pd
 
 from fewlabel.core.errors import UserError
-from fewlabel.core.progress import quietly
+from fewlabel.core.progress import quietly, say
 from fewlabel.core.tables import require_replaceable, write_table
 from fewlabel.data.cohort import Cohort
 from fewlabel.models.model import Model
@@ -46,7 +46,7 @@ def predict(
     """
     path = None if out is None else Path(out).expanduser()
     if path:
-        require_replaceable(path, r'file,(row,)?(start,end,)?prediction,(p_[^,]*,|"p_([^"]|"")*",)*problem')
+        require_replaceable(path, r'file,(row,)?(start,end,)?prediction,(p_[^,]*,|"p_([^"]|"")*",)*unfamiliar,problem')
         if path.name == "predictions.csv" and path.with_name(RUN_MARKER).exists():
             raise UserError(f"{path} holds a run's own test predictions. Give --out another file name.")
     drawing = None if page is None else Path(page).expanduser()
@@ -59,6 +59,9 @@ def predict(
     if path:
         write_table(path, table)
     require_some_usable(table)
+    with quietly(quiet):
+        flagged, scored = table["unfamiliar"].gt(1).sum(), table["unfamiliar"].count()
+        say(f"{flagged:,} of {scored:,} are unfamiliar, with a score over 1. At home about 1 in 20 is.")
     if drawing:
         from fewlabel.report.timelines import write_timelines  # matplotlib takes longer to load than one prediction
 

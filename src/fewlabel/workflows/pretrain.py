@@ -18,7 +18,7 @@ from fewlabel.data.seen import Seen
 from fewlabel.data.split import Split, pool_cohorts, split_cohort
 from fewlabel.data.windows import Windows
 from fewlabel.models.planner import default_minutes, pretraining_steps, recipe_for, sized_for_pretraining
-from fewlabel.models.pretrained import EncoderManifest, Pretrained
+from fewlabel.models.pretrained import Pretrained
 from fewlabel.models.pretrainer import Pretrainer, recipe_architecture
 from fewlabel.report.examples import write_examples
 from fewlabel.report.page import write_pretraining_report
@@ -115,13 +115,14 @@ def _carry_out(
         say("\n".join(lines + losses_in(split)))
         objective, losses, health = pretrainer.run(steps, output.checkpoints / "Pretraining.safetensors")
 
-        manifest = EncoderManifest(
-            **dict(Intake.of(split.development, contract, settings.data.statements())),
-            architecture=recipe_architecture(pretrainer.recipe, contract),
-            method=str(settings.method),
+        Pretrained.of(
+            Intake.of(split.development, contract, settings.data.statements()),
+            recipe_architecture(pretrainer.recipe, contract),
+            str(settings.method),
+            objective.encoder,
+            Seen.of(split.development.table, split.test.table),
             collapsed=health["collapsed"],
-        )
-        Pretrained(manifest, objective.encoder, Seen.of(split.development.table, split.test.table)).save(output.folder)
+        ).save(output.folder)
         results = {"data": facts, "health": health, "curves": {"Pretraining": thinned(losses)}}
         results |= provenance(device, started, planner.settings)
         output.write_results(results)

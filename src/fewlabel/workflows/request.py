@@ -1,6 +1,6 @@
 """What `fit`, `pretrain` and `study` make of their options before any data are decoded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,16 @@ from fewlabel.readers.sheet import SUBGROUP
 from fewlabel.workflows.load import PathLike
 
 
-def settings_from(settings: Settings | PathLike | None, options: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
+def _for_pretraining(settings: Settings) -> Settings:
+    Book.named(require_among("recipe", settings.recipe or OURS, shipped())).method_named(settings.method)
+    return settings
+
+
+def settings_from(
+    settings: Settings | PathLike | None,
+    options: Mapping[str, Any],
+    checked: Callable[[Settings], Settings] = _for_pretraining,
+) -> tuple[Settings, dict[str, Any]]:
     """The settings with `options` laid over them, and those of the options that are about reading files."""
     if not isinstance(settings, Settings):
         settings = Settings() if settings is None else Settings.read(Path(settings).expanduser())
@@ -26,8 +35,7 @@ def settings_from(settings: Settings | PathLike | None, options: Mapping[str, An
     settings = settings.replaced(
         **own | {"encoder": str(encoder.absolute()) if isinstance(encoder := own.get("encoder"), Path) else encoder}
     )
-    Book.named(require_among("recipe", settings.recipe or OURS, shipped())).method_named(settings.method)
-    return settings, reading
+    return checked(settings), reading
 
 
 def with_statements(settings: Settings, cohorts: Sequence[Cohort], given: Mapping[str, Any]) -> Settings:
@@ -43,7 +51,7 @@ def with_statements(settings: Settings, cohorts: Sequence[Cohort], given: Mappin
 
 def contents(split: Split) -> str:
     """Equal for two splits only if they have the same signals, labels and patients."""
-    tables = pd.concat([split.development.table, split.test.table])
+    tables = pd.concat([split.development.table, split.test.table, split.outside.table])
     columns = ["file", "row", "start", "end", "fingerprint", "label", "patient", "split"]
     return digest(tables[columns + sorted(name for name in tables if name.startswith(SUBGROUP))].to_csv(index=False))
 

@@ -1,6 +1,6 @@
 """A simulated ECG cohort from two sites. The heart is a moving dipole, and each lead sees one projection of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +33,8 @@ class Site:
     per_millivolt: float
     noise: float  # mV
     leads: tuple[str, ...]
+    gain: float = 1.0
+    turn: float = 0.0  # radians by which its electrodes lie askew
 
 
 # The second site's files differ as real exports do: in rate, unit, and the order and spelling of leads.
@@ -40,10 +42,16 @@ SITES = (
     Site("north", 100, "mV", 1.0, 0.02, LEADS),
     Site("south", 250, "uV", 1000.0, 0.06, tuple(lead.upper() for lead in LEADS[6:] + LEADS[:6])),
 )
+FAR_SITE = replace(SITES[1], noise=0.15, gain=0.7, turn=0.35)
 
 
-def simulate_cohort(folder: Path, *, labelled: int, unlabelled: int, tested: int, seed: int = 0) -> None:
-    """Write WFDB records for that many patients, one or two each, and `labels.csv`."""
+def simulate_cohort(
+    folder: Path, *, labelled: int, unlabelled: int, tested: int, seed: int = 0, apart: bool = False
+) -> None:
+    """Write WFDB records for that many patients, one or two each, and `labels.csv`.
+
+    If the sites are `apart`, the second is a domain that records otherwise, and has labels only for testing.
+    """
     import wfdb
 
     rng = np.random.default_rng(seed)
@@ -52,12 +60,14 @@ def simulate_cohort(folder: Path, *, labelled: int, unlabelled: int, tested: int
     with progress_bar("Simulating", len(roles)) as advance:
         for number, role in enumerate(roles):
             site, age = SITES[int(rng.random() < 0.4)], int(rng.integers(25, 90))
+            if apart and site != SITES[0]:
+                site = SITES[0] if role == "train" else FAR_SITE
             # Many findings are mild, which is what makes the task hard.
             severity = {name: rng.uniform(0.3, 1) * (rng.random() < p * age / 57) for name, p in PREVALENCE.items()}
             heart = _Heart(severity, rng)
             label = ";".join(name for name, value in severity.items() if value) or "none"
             facts = {"patient": f"P{number:04d}", "label": label if role else "", "split": role or "train"}
-            facts |= {"age": age, "sex": rng.choice(["female", "male"]), "site": site.name}
+            facts |= {"age": age, "sex": rng.choice(["female", "male"]), "domain" if apart else "site": site.name}
             (folder / site.name).mkdir(parents=True, exist_ok=True)
             for visit in range(1 + (rng.random() < 0.1)):
                 name = f"{site.name}/P{number:04d}_{visit + 1}"
@@ -124,4 +134,9 @@ class _Heart:
         wander = np.sin(2 * np.pi * (rng.uniform(0.1, 0.4, 12) * time[:, None] + rng.random(12))) * rng.normal(
             0, 0.08, 12
         )
-        return dipole @ leads.T + wander + rng.normal(0, site.noise * rng.lognormal(0, 0.4), wander.shape)
+        askew = Rotation.from_rotvec([0, site.turn, 0]).as_matrix()
+        return (
+            site.gain * dipole @ askew @ leads.T
+            + wander
+            + rng.normal(0, site.noise * rng.lognormal(0, 0.4), wander.shape)
+        )

@@ -2,8 +2,10 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
+from itertools import islice, permutations
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -19,13 +21,15 @@ from fewlabel.data.subject import Subject
 from fewlabel.measure.tidy import COLUMNS, over_seeds
 from fewlabel.models.cost import Cost
 from fewlabel.models.experiment import Experiment
-from fewlabel.models.grid import CONTROLS, StudyBook
+from fewlabel.models.grid import CONTROLS, Grid, StudyBook
 from fewlabel.report.study import write_study_report
 from fewlabel.train.device import choose_device
 from fewlabel.workflows.output import Output, provenance, thinned
 from fewlabel.workflows.study_sets import Named, SetOptions, load_sets
 
 MOST_EXPERIMENTS = 100_000
+
+Makers = list[tuple[str, Callable[[], list[Subject]]]]  # by name, what makes a grid's subjects or says why it cannot
 
 
 class Planned(NamedTuple):
@@ -36,7 +40,9 @@ class Planned(NamedTuple):
     def point(self) -> dict[str, Any]:
         """Its place in the table of results."""
         it = self.experiment
-        return {"grid": self.grid, "data": it.subject.name} | it.cell._asdict() | {"encoder": it.recipe.encoder}
+        place = {"grid": self.grid, "data": it.subject.name}
+        place |= {"test_on": next(iter(it.subject.tests))} if it.grid.adapts else {}
+        return place | it.cell._asdict() | {"encoder": it.recipe.encoder}
 
 
 def study(
@@ -85,19 +91,42 @@ def _planned(book: StudyBook, sets: dict[str, Subject], device: torch.device, no
             raise UserError(f"The grid {name} is too large: the limit is {MOST_EXPERIMENTS:,} experiments. Divide it.")
         for source in set(grid.pretrain_on) - {"same", "each", "all"}:
             require_among("set to pretrain on", source, sets)
-        for home in (sets[require_among("data set", it, sets)] for it in grid.data or sets):
+        chosen = {it: sets[require_among("data set", it, sets)] for it in grid.data or sets}
+        for home, make in _pairs(grid, chosen, book.most_pairs) if grid.adapts else _homes(grid, chosen):
             try:
-                subjects = (
-                    home.by_domain() if grid.test_on == "domains" else [home if grid.validation else home.unvalidated()]
-                )
+                subjects = make()
             except UserError as error:
-                notes.append(f"{grid.title or name}: left out for {home.name}, since {error}.")
+                notes.append(f"{grid.title or name}: left out for {home}, since {cause_of(str(error))}.")
                 continue
             for subject in subjects:
                 for cell in grid.cells(subject.name, list(sets)):
                     experiment = Experiment(book, grid, cell, subject, sets, device)
                     assert experiment.recipe  # a mistake in it stops the study, rather than one experiment
                     yield Planned(name, experiment)
+
+
+def _homes(grid: Grid, sets: dict[str, Subject]) -> Makers:
+    def subjects(home: Subject) -> list[Subject]:
+        return home.by_domain() if grid.test_on == "domains" else [home if grid.validation else home.unvalidated()]
+
+    return [(name, partial(subjects, home)) for name, home in sets.items()]
+
+
+def _pairs(grid: Grid, sets: dict[str, Subject], most: int | None) -> Makers:
+    """The grid's pairs, or else all, among the sets or among the domains of a lone one."""
+    domains = {name: it.unvalidated() for name, it in sets.items()}
+    domains = domains if len(sets) > 1 else next(iter(sets.values())).domains()
+
+    def subjects(source: Subject, target: Subject) -> list[Subject]:
+        return [source.adapted_to(target)]
+
+    pairs = list(islice(grid.pairs or permutations(domains, 2), most or MOST_EXPERIMENTS))
+    if grid.size * len(pairs) > MOST_EXPERIMENTS:
+        raise UserError(f"There are too many pairs: the limit is {MOST_EXPERIMENTS:,} experiments. Name some in pairs.")
+    return [
+        (" to ".join(pair), partial(subjects, *(domains[require_among("domain", it, domains)] for it in pair)))
+        for pair in pairs
+    ]
 
 
 def _outcome_path(output: Output, experiment: Experiment) -> Path:
@@ -186,7 +215,14 @@ def _results(
         "title": book.title or book.name,
         "metric": book.metric,
         "scale": book.model_dump(
-            include={"pretraining_scale", "supervised_scale", "most_batch_size", "most_items", "most_seeds"},
+            include={
+                "pretraining_scale",
+                "supervised_scale",
+                "most_batch_size",
+                "most_items",
+                "most_seeds",
+                "most_pairs",
+            },
             exclude_defaults=True,
         ),
         "sets": {name: _census(subject) for name, subject in sets.items()},

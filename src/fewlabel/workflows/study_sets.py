@@ -39,7 +39,9 @@ def load_sets(
         raise UserError("Two data sets have the same name. Name them, as in --data first=PATH --data second=PATH.")
     for name, path in given:
         wanted.setdefault(name, {})["path"] = path
-    if not wanted:
+    if given:  # a set that the file only has options for is not needed
+        wanted = {name: table for name, table in wanted.items() if "path" in table}
+    if not any("path" in table for table in wanted.values()):
         raise UserError("A study needs data. Give --data PATH, with --labels SHEET if it has one.")
     sheets = _pairs(labels)
     if not all(name for name, _ in sheets) and len(sheets) != len(given):

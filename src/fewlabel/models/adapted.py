@@ -1,0 +1,94 @@
+"""From a model and a target without labels to a model for that target."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewlabel.data.development import Development
+from fewlabel.measure import metrics
+from fewlabel.measure.scores import Figures
+from fewlabel.models.adapter import Adapter
+from fewlabel.models.decision import activate, plain_thresholds
+from fewlabel.models.model import Member, Model
+from fewlabel.models.planner import FEWEST_STEPS, Planner
+from fewlabel.models.predictor import Predictor, item_means
+from fewlabel.models.self_training import SelfTraining, spread
+from fewlabel.train.loop import seconds_per_step
+
+# The adapted predictors' share of the blend in each of the default's choices.
+CHOICES = {"adapted": 1.0, "blend": 0.5, "unadapted": 0.0}
+TOLERANCE = 0.03  # of the reverse score
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """`model` still has the gauge of the source. `network` is the one that was trained, and `facts` say how."""
+
+    model: Model
+    network: Predictor
+    losses: dict[str, Tensor]
+    facts: Figures
+
+
+def by_method(adapter: Adapter, model: Model, planner: Planner, checkpoints: Path | None) -> Adapted:
+    """The network of the recipe's method, alone."""
+
+    def affordable() -> int:
+        step = seconds_per_step(*adapter.prepare(adapter.bench.untrained()))
+        return min(max(int(planner.seconds_for("joint") / step), FEWEST_STEPS), adapter.steps)
+
+    network, name = adapter.bench.untrained(), str(planner.settings.method)
+    losses = adapter.run(network, planner.decide("adapt_steps", affordable), checkpoints=checkpoints)
+    alone = _blended(model, {name: network}, 1.0)
+    alone.manifest = alone.manifest.replaced(thresholds=tuple(plain_thresholds(model.task)))
+    return Adapted(alone, network, {"Adapting": losses}, {"choice": "adapted", "reverse": None, "rebalanced": False})
+
+
+def by_default(training: SelfTraining) -> Adapted:
+    """The boldest choice that a clean vote or the target's labels support, unless reverse validation is against it."""
+    model, data = training.model, training.adapter.bench.development
+    students, outputs, vote = training.students()
+    taught = torch.stack(list(outputs.values())).mean(0)
+    reverse = _Reverse(training, data)
+    found = {name: reverse.score(training.unadapted.lerp(taught, share)) for name, share in CHOICES.items()}
+    wanted = list(CHOICES)[0 if vote.rebalanced or training.tuned else 1 :]
+    choice = next(name for name in wanted if found[name] >= max(map(found.__getitem__, wanted)) - TOLERANCE)
+    facts = {"choice": choice, "reverse": found, "rebalanced": vote.rebalanced}
+    return Adapted(_blended(model, students, CHOICES[choice]), students["network"], training.losses, facts)
+
+
+def _blended(model: Model, students: dict[str, Predictor], share: float) -> Model:
+    old = zip(model.manifest.members, model.predictors, strict=True)
+    members = [(it.replaced(weight=(1 - share) * it.weight), predictor) for it, predictor in old if share < 1]
+    members += [
+        (Member(candidate=f"adapted {name}", weight=share / len(students), architecture=it.architecture), it)
+        for name, it in students.items()
+        if share
+    ]
+    offset = [(1 - share) * it for it in model.manifest.offset]
+    manifest = model.manifest.replaced(members=[it for it, _ in members], offset=offset)
+    return Model(manifest, [predictor for _, predictor in members], model.gauge)
+
+
+class _Reverse:
+    """Reverse validation (Zhong et al., 2010): good answers for the target can teach a model the source's labels."""
+
+    def __init__(self, training: SelfTraining, data: Development) -> None:
+        windows, examples, item = data.examples
+        kept, features = spread(np.arange(len(examples))), training.model.gauge.features
+        source = item_means(features, windows, examples[kept], training.adapter.bench.device, "Choosing").cpu().double()
+        target = training.on_target(features).double()
+        scale = torch.cat([source, target]).std(0).clamp(min=0.01) * source.shape[1] ** 0.5
+        self.source, self.target = (source - source.mean(0)) / scale, (target - target.mean(0)) / scale
+        self.truth, self.task = data.truth[item[kept]], data.task
+
+    def score(self, outputs: Tensor) -> float:
+        """The source's macro AUROC under a ridge model of these answers. A number is above its median, or not."""
+        values, target = activate(self.task, outputs).double(), self.target
+        weights = torch.linalg.solve(target.T @ target + torch.eye(target.shape[1]), target.T @ values)
+        truth = self.truth > (np.median(self.truth) if self.task.kind == "number" else 0.5)
+        by_class = metrics.auroc(np.ones((1, len(truth))), truth.astype(float), (self.source @ weights).numpy())
+        return float(np.nan_to_num(metrics.macro(by_class)[0], nan=0.5))

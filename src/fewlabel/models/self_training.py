@@ -1,0 +1,137 @@
+"""The default adaptation: unlike models vote on the target's labels, and then learn from the vote."""
+
+import copy
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fewlabel.core.progress import say
+from fewlabel.data.windows import Rows, Windows
+from fewlabel.models.adapter import Adapter
+from fewlabel.models.candidates import untrained_rocket
+from fewlabel.models.linear import fit_head
+from fewlabel.models.model import Model
+from fewlabel.models.planner import FEWEST_STEPS, Planner
+from fewlabel.models.predictor import Predictor, item_means
+from fewlabel.models.pretrainer import views_for
+from fewlabel.models.votes import Guess, guess
+from fewlabel.nets.encoder import Encoder
+from fewlabel.train.device import seeded
+from fewlabel.train.loop import seconds_per_step
+
+SHARES = {"rocket": 0.2, "joint": 0.55, "students": 0.1, "report": 0.15}
+MOST_EXAMPLES = 6000  # of each domain, that are voted on or teach a linear head
+MOST_VIEWS, ENOUGH_WITH_VIEWS = 4, 1200
+SELF_TRAINING_SHARE = 0.25  # of the network's steps
+
+
+def spread(items: Rows) -> Rows:
+    """Evenly spaced ones, where there are too many."""
+    return items[np.unique(np.arange(MOST_EXAMPLES) * len(items) // MOST_EXAMPLES)]
+
+
+@dataclass
+class SelfTraining:
+    """`start` is the network to go on from. It is `tuned` if the bench has enough of the target's labels to go by.
+
+    `losses` collects the curves by title.
+    """
+
+    adapter: Adapter
+    model: Model
+    start: Predictor
+    planner: Planner
+    checkpoints: Path | None = None
+    tuned: bool = False
+    losses: dict[str, Tensor] = field(default_factory=dict)
+
+    @cached_property
+    def items(self) -> Rows:
+        """Those of the target that are voted on."""
+        return spread(self.adapter.windows.items)
+
+    def on_target(self, module: nn.Module) -> Tensor:
+        return item_means(module, self.adapter.windows, self.items, self.adapter.bench.device, "Voting").cpu()
+
+    @cached_property
+    def unadapted(self) -> Tensor:
+        """The raw outputs of the model as it came."""
+        return self.model.blend([self.on_target(it) for it in self.model.predictors])
+
+    def students(self) -> tuple[dict[str, Predictor], dict[str, Tensor], Guess]:
+        """By name the adapted predictors and their raw outputs for `items`, and the vote that they learnt from."""
+        data, started = self.adapter.bench.development, time.monotonic()
+        votes = [] if self.tuned else [self.unadapted]
+        rocket = _RocketStudent(self, untrained_rocket(self.adapter.bench, self.planner, self._rocket_windows()))
+        votes.append(rocket.learn(None))
+        say(f"  MiniRocket, on views of the source: {time.monotonic() - started:.0f} s")
+
+        started, network = time.monotonic(), copy.deepcopy(self.start)
+        steps = self.planner.decide("adapt_steps", self._affordable_steps)
+        later = max(round(SELF_TRAINING_SHARE * steps), 1)
+        self._train(network, max(steps - later, 1), "Both domains", None)
+        votes.append(self.on_target(network))
+        self.votes = votes
+        vote = guess(data.task.kind, votes, torch.from_numpy(data.prevalence).float())
+        guesses = torch.full((len(self.adapter.windows.items), data.task.outputs), torch.nan)
+        guesses[torch.from_numpy(self.items)] = vote.targets
+        self._train(network, later, "Self-training", guesses)
+        outputs = {"network": self.on_target(network), "minirocket": rocket.learn(vote.targets)}
+        say(f"  The network on both domains, then self-training: {time.monotonic() - started:.0f} s")
+        return {"network": network, "minirocket": rocket.predictor}, outputs, vote
+
+    def _train(self, network: Predictor, steps: int, title: str, guesses: Tensor | None) -> None:
+        self.losses[title] = self.adapter.run(network, steps, title, self.checkpoints, guesses)
+
+    def _affordable_steps(self) -> int:
+        step = seconds_per_step(*self.adapter.prepare(copy.deepcopy(self.start)))
+        return min(max(int(self.planner.seconds_for("joint") / step), FEWEST_STEPS), self.adapter.steps)
+
+    def _rocket_windows(self) -> int:
+        windows, examples, _ = self.adapter.bench.development.examples
+        passes = 1 + _views_of(len(examples))
+        return passes * len(windows.of(spread(examples))) + len(self.adapter.windows.of(self.items))
+
+
+def _views_of(examples: int) -> int:
+    return min(MOST_VIEWS, ENOUGH_WITH_VIEWS // examples)
+
+
+class _RocketStudent:
+    """MiniRocket's features of both domains, worked out once. A small source is joined by some views of it."""
+
+    def __init__(self, training: SelfTraining, predictor: Predictor) -> None:
+        self.predictor, self.bench = predictor, training.adapter.bench
+        bench, data, encoder = self.bench, self.bench.development, training.start.features
+        assert isinstance(encoder, Encoder)
+        windows, examples, item = data.examples
+        kept = spread(np.arange(len(examples)))
+        views = views_for(bench.recipe.supervised.views, encoder, data.contract)
+        views.crop = data.contract.samples
+
+        def features(module: nn.Module, windows: Windows, items: Rows) -> Tensor:
+            return item_means(module, windows, items, bench.device, "MiniRocket")
+
+        modules = [predictor.features] + [nn.Sequential(views, predictor.features)] * _views_of(len(examples))
+        with seeded(bench.seed("views"), bench.device):
+            self.source = torch.cat([features(module, windows, examples[kept]) for module in modules])
+        self.target = features(predictor.features, training.adapter.windows, training.items)
+        self.targets = data.targets[item[kept]].repeat(len(modules), 1)
+        self.fold = torch.from_numpy(data.fold[item[kept]]).repeat(len(modules))
+
+    def learn(self, guesses: Tensor | None) -> Tensor:
+        """Fit the head to the source, and to `guesses` for the target if given. Returns its outputs on the target."""
+        bench, features, targets, fold = self.bench, [self.source], [self.targets], [self.fold]
+        if guesses is not None:
+            features.append(self.target)
+            targets.append(guesses)
+            fold.append(torch.arange(len(guesses)) * bench.development.folds // len(guesses))
+        with seeded(bench.seed("head"), bench.device):
+            columns = (torch.cat(it).to(bench.device) for it in (features, targets, fold))
+            fit_head(self.predictor.head, next(columns), next(columns), next(columns), bench.development.task.kind)
+        return self.predictor.head(self.target).detach().cpu()

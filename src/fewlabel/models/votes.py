@@ -1,0 +1,65 @@
+"""Guessed labels for a target's items, from the raw outputs of several unlike models."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from fewlabel.core.settings import TaskKind
+from fewlabel.models.linear import minimise
+
+# Leads are between an item's two likeliest classes, in raw outputs.
+MOST_LEAD = 4.0  # on average. A model that was never wrong at home is no surer than this elsewhere
+LEAST_CLEAN_LEAD = 0.9  # the median one, in every class
+FEWEST_EXPECTED = 5  # items of a class, for its share to mean anything
+SHARPNESS, PULL_TO_MIX = 2.0, 1.2
+
+
+class Guess(NamedTuple):
+    """`targets` is (items, outputs). They are `rebalanced` if the source's class mix could be reached cleanly."""
+
+    targets: Tensor
+    rebalanced: bool
+
+
+def guess(kind: TaskKind, votes: Sequence[Tensor], mix: Tensor) -> Guess:
+    """Each of `votes` is (items, outputs). `mix` has each class's share of the source.
+
+    A shift in the signals moves whole classes across a boundary, and moving the boundaries back restores the mix. If
+    the mix truly differs, that fills some class with the fringes of others, and the boundaries stay where they were.
+    """
+    if kind != "class":
+        mean = torch.stack(list(votes)).mean(0)
+        return Guess(mean.sigmoid() if kind == "multilabel" else mean, False)
+    outputs = torch.stack([it * (MOST_LEAD / _leads(it).mean()).clamp(max=1) for it in votes]).mean(0)
+    common = len(outputs) * mix >= FEWEST_EXPECTED
+    moved = _into_gaps(_with_mix(outputs, mix, common), mix, common)
+    typical = [_leads(moved)[moved.argmax(1) == it].median() for it in common.nonzero()]  # NaN, for an empty class
+    clean = len(typical) > 1 and all(lead >= LEAST_CLEAN_LEAD for lead in typical)
+    return Guess((SHARPNESS * (moved if clean else outputs)).softmax(1), clean)
+
+
+def _leads(outputs: Tensor) -> Tensor:
+    return -outputs.topk(2).values.diff()[:, 0]
+
+
+def _with_mix(outputs: Tensor, mix: Tensor, common: Tensor) -> Tensor:
+    """With an offset for each common class, at which the mean probabilities are `mix`."""
+    offset = torch.zeros_like(mix)
+    for _ in range(100):
+        offset += common * (mix / (outputs + offset).softmax(1).mean(0).clamp(min=1e-9)).log()
+    return outputs + offset
+
+
+def _into_gaps(outputs: Tensor, mix: Tensor, common: Tensor) -> Tensor:
+    """With the boundaries moved to where few items lie, as far as the mix stays close."""
+    offset = torch.zeros_like(mix)
+
+    def cost() -> Tensor:
+        chances = (SHARPNESS * (outputs + common * offset)).softmax(1)
+        shares = chances.mean(0) + 1e-6
+        return PULL_TO_MIX * (shares * (shares / mix).log()).sum() - chances.square().sum(1).mean()
+
+    minimise(cost, offset)
+    return outputs + common * offset

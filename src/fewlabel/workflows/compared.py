@@ -1,0 +1,74 @@
+"""What `evaluate`, `shift` and `adapt` share: the run that they start from, and their facts on a second cohort."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fewlabel.core.errors import cause_of
+from fewlabel.core.seeds import digest
+from fewlabel.core.settings import Statements
+from fewlabel.data.cohort import Cohort
+from fewlabel.data.part import Part
+from fewlabel.data.seen import Seen
+from fewlabel.models.home import Home
+from fewlabel.models.model import Model
+from fewlabel.models.stored import weights_digest
+from fewlabel.workflows.load import PathLike, ReadingOptions
+from fewlabel.workflows.output import Output
+from fewlabel.workflows.predict import load_model
+
+
+class ScoringOptions(ReadingOptions, total=False):
+    seed: int | None
+    trim_wake: float | None
+    other_people: bool | None
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A finished run. A model that was passed on alone has no `home`."""
+
+    folder: Path
+    model: Model
+    home: Home | None
+
+    @classmethod
+    def of(cls, run: Output | PathLike) -> Self:
+        folder = run.folder if isinstance(run, Output) else Path(run).expanduser()
+        model = load_model(folder)
+        folder = (
+            folder.resolve().parent if folder.resolve().name == "model" and not (folder / "model").is_dir() else folder
+        )
+        return cls(folder, model, Home.load(folder))
+
+    @property
+    def seen(self) -> Seen:
+        return self.home.seen if self.home else Seen()
+
+    @property
+    def key(self) -> str:
+        return digest(self.model.manifest.model_dump_json(), weights_digest(self.model), self.home is None)
+
+    def unchecked(self, test: pd.DataFrame, *, other_people: bool | None) -> str:
+        """The least that cannot be checked of whom the model saw."""
+        if not self.home:
+            return "recordings"
+        by_id = not (self.seen.anonymous or other_people) and test["known_as"].all()
+        return "" if by_id or test["fingerprint"].isin(set(self.seen.set_aside)).all() else "patients"
+
+
+def census(parts: Mapping[str, Part], left_out: pd.DataFrame) -> dict[str, Any]:
+    counts = {name: {"items": len(it), "patients": it.table["person"].nunique()} for name, it in parts.items()}
+    return counts | {"left_out": left_out["problem"].map(cause_of).value_counts().to_dict()}
+
+
+def channel_map_of(cohort: Cohort, fallback: Statements | None = None) -> dict[str, str]:
+    return cohort.reading.channel_map or (fallback.channel_map if fallback else {})
+
+
+def unfamiliar_share(predictions: pd.DataFrame) -> float:
+    return float(np.mean(predictions["unfamiliar"].dropna() > 1))
