@@ -8,7 +8,6 @@ from helpers import cli, page_text, quick_fit, tone_cohort, tones, write_edf
 import fewlabel as fl
 from fewlabel.models import adapted as choices
 from fewlabel.models.self_training import SelfTraining
-from fewlabel.models.votes import Guess
 
 QUICK = fl.Settings(adapt_steps=16, rocket_features=336, rocket_stride=2)
 
@@ -61,7 +60,7 @@ def test_the_scored_patients_are_never_adapted_to_and_can_be_scored_again(adapt,
 
 def test_a_shift_that_hides_a_class_is_repaired_for_a_lone_person_without_labels(adapt, tone_run):
     def person(seed):
-        x = tones(np.resize([7.5, 20, 40], 60), seed)
+        x = tones(np.resize([7, 12, 25], 60), seed)
         return fl.from_arrays(x, patient=["one"] * 60, channels=["a", "b"], rate=64)
 
     run = adapt(person(1), settings=QUICK.replaced(adapt_steps=60))
@@ -82,8 +81,8 @@ def test_the_unadapted_model_is_kept_where_adaptation_fails(adapt, tone_run, mon
     students = SelfTraining.students
 
     def confused(training):
-        predictors, outputs, vote = students(training)
-        return predictors, {name: 50 * it.roll(1, 1) for name, it in outputs.items()}, Guess(vote.targets, True)
+        predictors, outputs, _ = students(training)
+        return predictors, 50 * outputs.roll(1, 1), True
 
     monkeypatch.setattr(choices.SelfTraining, "students", confused)
     run, fresh = adapt(tone_cohort(1, people="q", labelled=False)), tone_cohort(3)
@@ -110,6 +109,11 @@ def test_a_lone_patients_test_rows_give_no_score_for_other_people(adapt):
     assert run.results["test"] is None
     assert run.results["adaptation"]["measured"]["within_patient"]
     assert run.results["data"]["pool"]["items"] == 30
+
+
+def test_patients_with_the_sources_ids_are_not_scored_and_the_verdict_says_why(adapt, tone_run):
+    trained = pd.read_csv(tone_run.folder / "split.csv").query("split == 'train'")["patient"][:30].to_numpy()
+    assert "--other-people" in adapt(tone_cohort(1, count=30, patient=trained)).verdict
 
 
 def test_a_stopped_run_goes_on_to_the_same_model_and_can_be_adapted_again(adapt, monkeypatch):

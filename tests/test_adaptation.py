@@ -12,6 +12,8 @@ from helpers import CPU, encoder_and_views, source_of, tones
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from fewlabel.augment import restyle
+from fewlabel.augment.restyle import LogSpectrum, Restyle
 from fewlabel.core.errors import UserError
 from fewlabel.models.votes import guess
 from fewlabel.nets.adast import ADASTBody, Attention
@@ -30,7 +32,15 @@ SOURCE, TARGET = tones([2, 6, 14] * 4, 0, 3, 40), 1.5 * tones([2, 6, 14] * 3, 1,
 def prepared(name, kind="class", body=None, device=CPU, **options):
     encoder, views = encoder_and_views(3, 40, body or ("adast-attention" if name == "adast" else "adast"))
     other = source_of(TARGET, 16, device)
-    objective = ADAPTATION[name](encoder, nn.Linear(encoder.width, 3), views, kind, other.windows, **options)
+    objective = ADAPTATION[name](
+        encoder,
+        nn.Linear(encoder.width, 3),
+        views,
+        kind,
+        other.windows,
+        Restyle(torch.full((3, 21), 0.3), 40),
+        **options,
+    )
     return objective, source_of(SOURCE, 16, device, LABELS, other=other)
 
 
@@ -265,7 +275,7 @@ def votes_for(counts, bias):
 def test_the_vote_restores_a_class_that_a_shift_hid():
     truth, votes = votes_for([35, 30, 25], [0, -5.0, 0])
     assert not (votes[0].argmax(1) == 1).all()
-    vote = guess("class", votes, torch.full((3,), 1 / 3))
+    vote = guess(votes, torch.full((3,), 1 / 3))
     assert vote.rebalanced
     assert torch.equal(vote.targets.argmax(1), truth)
 
@@ -273,4 +283,14 @@ def test_the_vote_restores_a_class_that_a_shift_hid():
 @pytest.mark.parametrize("counts", [[90, 0, 0], [60, 30, 0], [45, 45, 0], [75, 10, 5], [2, 1, 0]])
 def test_the_vote_keeps_a_class_mix_that_truly_differs(counts):
     truth, votes = votes_for(counts, [0.0, 0, 0])
-    assert torch.equal(guess("class", votes, torch.full((3,), 1 / 3)).targets.argmax(1), truth)
+    assert torch.equal(guess(votes, torch.full((3,), 1 / 3)).targets.argmax(1), truth)
+
+
+def test_restyling_gives_a_window_the_other_domains_gain_and_spectrum(monkeypatch):
+    x = 5 + torch.randn(200, 2, 256)
+    other = 0.5 * (x + x.roll(1, -1)) * torch.tensor([[1.0], [3.0]])
+    change = (LogSpectrum()(other) - LogSpectrum()(x)).mean(0).view(2, -1)
+    monkeypatch.setattr(torch, "rand", lambda *shape, device: torch.full(shape, 1 / restyle.MOST_STRENGTH))
+    styled = Restyle(change, 256)(x)
+    assert (LogSpectrum()(styled) - LogSpectrum()(other)).mean(0).view(2, -1)[:, :-4].abs().max() < 0.1
+    torch.testing.assert_close(styled.mean(-1), x.mean(-1), atol=0.02, rtol=0)

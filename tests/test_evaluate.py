@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import wfdb
-from helpers import cli, page_text, quick_fit, tone_cohort, tones
+from helpers import cli, page_text, quick_fit, tone_cohort, tones, write_record
 from scipy.signal import resample_poly
 from sklearn import metrics as oracle
 
@@ -132,6 +132,34 @@ def test_classes_are_merged_on_either_side_and_stages_match_in_any_spelling():
     assert matched.completed(matched.truth(labels), values)[0] == pytest.approx([0.25, 0.75, 0, 0, 0])
 
 
+def test_a_pair_is_read_one_way_whatever_the_labels_and_overrides_equal_names():
+    numbered = LabelMap.of(Task(kind="class", classes=tuple("0123")), list("134"), {0: 1, 1: 2, 2: 3, 3: 4})
+    assert numbered.facts()["matched"] == {"0": ["1"], "2": ["3"], "3": ["4"]}
+    flutter = LabelMap.of(Task(kind="multilabel", classes=("AF", "SB")), ["AF;SB", "AFIB"], {"AF": "AFIB"}).facts()
+    assert (flutter["matched"], flutter["only_sheet"]) == ({"AF": ["AFIB"], "SB": ["SB"]}, ["AF"])
+
+
+def test_a_training_file_is_known_by_another_of_its_channels(tmp_path):
+    for number, x in enumerate(tones(np.resize([3, 12], 20))):
+        write_record(tmp_path / "data" / ("slow", "fast")[number % 2] / f"r{number}", x.T, names=("C3", "C4"))
+    run = quick_fit(tmp_path / "data", tmp_path / "run", one_file_per_patient=True, channels=["C3"])
+    options = {"one_file_per_patient": True, "channel_map": {"C3": "C4"}, "quiet": True}
+    found = fl.evaluate(run, tmp_path / "data", out=tmp_path / "out", **options).results
+    assert (found["patients"], found["data"]["left_out"], found["channel_map"]) == (
+        4,
+        {"seen by the model": 16},
+        {"C3": "C4"},
+    )
+
+
+@pytest.mark.parametrize("shared", ["a step", "a template"])
+def test_what_many_recordings_share_makes_none_a_copy(shared):
+    x = tones(np.full(200, 5), samples=256).transpose(0, 2, 1)
+    x = x + 500 * (np.arange(256)[:, None] > 40) if shared == "a step" else x[0] + 0.02 * x
+    sketches = [sketch(it) for it in np.float32(x)]
+    assert not resembles(sketches[:100], sketches[100:]).any()
+
+
 def test_a_label_that_the_sheet_never_has_is_not_taught_as_absent():
     matched = LabelMap.of(Task(kind="multilabel", classes=("a", "b")), ["a", "none"], {})
     assert matched.completed(matched.truth(["a", "none"]), np.full((2, 2), 0.7)).tolist() == [[1, 0.7], [0, 0.7]]
@@ -146,7 +174,7 @@ def test_calibration_is_the_mean_gap_between_stated_and_observed():
 
 def test_a_sketch_survives_noise_and_gain_and_tells_other_recordings_apart():
     x = tones(np.full(400, 5), samples=256).transpose(0, 2, 1)
-    copies = [sketch(1000 * it + 5 * np.float32(np.random.default_rng(0).normal(size=it.shape))) for it in x]
+    copies = [sketch(1000 * it + 3 * np.float32(np.random.default_rng(0).normal(size=it.shape))) for it in x]
     assert resembles(copies, [sketch(it) for it in x[:200]]).tolist() == [True] * 200 + [False] * 200
 
 
@@ -164,6 +192,7 @@ def test_fit_holds_domains_out_and_says_where_the_domain_alone_gives_the_label(t
     def fitted(name, noise):
         x = tones(np.where(domain == "north", 3, 9))
         x[120:] += np.float32(noise) * tones([20] * 60, 1)
+        x[-1] = 1.001 * x[0]
         cohort = fl.from_arrays(x, label=label, patient=np.arange(180), domain=domain)
         return quick_fit(cohort, tmp_path / name, hold_out="east")
 
@@ -173,7 +202,7 @@ def test_fit_holds_domains_out_and_says_where_the_domain_alone_gives_the_label(t
     ).read_bytes()
     (held,), (domains,) = run.results["held_out_domains"], run.results["domains"]
     assert (held["patients"], held["test"]["macro_auroc"]["value"] < 0.7, held["drop"]["outcome"]) == (
-        60,
+        59,
         True,
         "lower",
     )

@@ -138,10 +138,11 @@ class Cohort:
         """The items that meet `contract`, and the rows of the rest.
 
         Both tables gain `position` (the item's place in `table`), the `fingerprint` and `sketch` of its whole
-        recording, and whether it was `decoded`.
+        recording, a key to its file's `content`, whichever channels are read,
+        and whether it was `decoded`.
         """
         wanted = self.table["problem"].eq("")
-        table = self.table.assign(position=range(len(self)), fingerprint="", sketch="", decoded=wanted)
+        table = self.table.assign(position=range(len(self)), fingerprint="", sketch="", content="", decoded=wanted)
         items, listings = table[wanted], self.stated(fallback)
         if items["start"].notna().any() and not contract.rate:
             raise UserError("Spans are in seconds, but the model's data stated no sampling rate. Train it with --rate.")
@@ -151,6 +152,9 @@ class Cohort:
         records = [_span(files[listing][row], start, end, contract) for listing, row, start, end in places]
         table.loc[wanted, "fingerprint"] = [record.fingerprint for record in records]
         table.loc[wanted, "sketch"] = [record.sketch for record in records]
+        contents = items["listing"].map(pd.Series([it.content or "" for it in listings], dtype=object))
+        keyed = contents.ne("") & table.loc[wanted, "fingerprint"].ne("")
+        table.loc[wanted, "content"] = (contents + "#" + items["row"].fillna(0).astype(str)).where(keyed, "")
         table.loc[wanted, "problem"] = [record.problem for record in records]
         usable = table["problem"].eq("")
         signals = [record.recording for record in records if record.recording]

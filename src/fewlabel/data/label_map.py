@@ -32,9 +32,10 @@ class LabelMap:
 
     @classmethod
     def of(cls, task: Task, labels: Sequence[str], pairs: Pairs, *, used: Sequence[str] = ()) -> Self:
-        """Equal names match, unless `pairs` say otherwise. Each pair is a model's class and a sheet's, in any order.
+        """Equal names match, but for those in `pairs`: a model's class, then a sheet's. The first may be the sheet's
+        if the model has no such class.
 
-        `labels` are those to be matched. The pairs may also name classes that only the labels in `used` have.
+        `labels` are those to be matched. Some pair must name a class of theirs, or of the labels in `used`.
         """
         if task.kind == "number":
             if pairs:
@@ -43,21 +44,27 @@ class LabelMap:
         theirs = _sheet_classes(task, labels)
         ours_at, theirs_at = ({class_key(name): at for at, name in enumerate(it)} for it in (task.classes, theirs))
         linked = np.zeros((len(ours_at), len(theirs_at)), dtype=bool)
-        known = set(theirs_at) | set(map(class_key, _sheet_classes(task, used)))
-        for first, others in pairs.items():
-            for second in [others] if isinstance(others, str) else others:
-                keys = class_key(first), class_key(second)
-                ours, own = keys if keys[0] in ours_at and keys[1] in known else keys[::-1]
-                if ours not in ours_at or own not in known:
-                    raise UserError(
-                        f"--label-map {first}={second} must pair one of the model's classes ({some(task.classes, 20)}) "
-                        f"with one of the sheet's ({some(_sheet_classes(task, [*labels, *used]), 20)})."
-                    )
-                if own in theirs_at:
-                    linked[ours_at[ours], theirs_at[own]] = True
-        stages = {stage_of(name): at for at, name in enumerate(task.classes)} if are_stages(task.classes) else {}
+        stated = [
+            (str(first), str(second))
+            for first, others in pairs.items()
+            for second in (others if isinstance(others, list | tuple | set) else [others])
+        ]
+        # Which way round a pair is read must not depend on the labels, since some of those may only score.
+        keys = [(a, b) if a in ours_at else (b, a) for a, b in (map(class_key, pair) for pair in stated)]
+        known = _sheet_classes(task, [*labels, *used])
+        met = any(own in map(class_key, known) for _, own in keys)
+        for pair, (ours, own) in zip(stated, keys, strict=True):
+            if ours not in ours_at or not met:
+                raise UserError(
+                    f"--label-map {'='.join(pair)} must pair one of the model's classes ({some(task.classes, 20)}) "
+                    f"with one of the sheet's ({some(known, 20)})."
+                )
+            if own in theirs_at:
+                linked[ours_at[ours], theirs_at[own]] = True
+        unpaired = {key: at for key, at in ours_at.items() if key not in dict(keys)}
+        stages = {stage_of(task.classes[at]): at for at in unpaired.values()} if are_stages(task.classes) else {}
         for at in np.flatnonzero(~linked.any(0)):
-            same = ours_at.get(class_key(theirs[at]), stages.get(stage_of(theirs[at]) or ""))
+            same = unpaired.get(class_key(theirs[at]), stages.get(stage_of(theirs[at]) or ""))
             if same is not None:
                 linked[same, at] = True
         group = connected_components(linked @ linked.T, directed=False)[1]
@@ -88,10 +95,10 @@ class LabelMap:
         }
         return [f"{title:<12} {text}" for title, text in lines.items() if text]
 
-    def require_some(self) -> None:
+    def require_some(self, whose: str) -> None:
         if not self.ours_in.any():
             raise UserError(
-                f"The sheet's classes ({some(self.theirs, 10)}) match none of the model's "
+                f"{whose} ({some(self.theirs, 10) or NO_FINDING}) match none of the model's classes "
                 f"({some(self.task.classes, 10)}). Pair them with --label-map, as in MODEL=SHEET."
             )
 

@@ -18,7 +18,7 @@ def _known(values: Iterable[object]) -> tuple[str, ...]:
 
 
 class Seen(Strict):
-    """Patients' ids, and the fingerprints of the `recordings` trained on and of those `set_aside` for testing.
+    """Patients' ids, and hashes of the `recordings` trained on and of those `set_aside` for testing.
 
     The `sketches` find the former in other formats too. `anonymous` says that some had no known patient.
     """
@@ -35,7 +35,7 @@ class Seen(Strict):
         patients = development["known_as"]
         return cls(
             patients=_known(patients),
-            recordings=_known(development["fingerprint"]),
+            recordings=_known([*development["fingerprint"], *development["content"]]),
             sketches=_known(development["sketch"]),
             set_aside=_known(test["fingerprint"]),
             anonymous=bool(patients.eq("").any()),
@@ -52,7 +52,8 @@ class Seen(Strict):
 
     def includes(self, table: pd.DataFrame) -> pd.Series:
         """Which items are of a seen recording or patient."""
-        copies = table["fingerprint"].isin(set(self.recordings)) | resembles(table["sketch"].tolist(), self.sketches)
+        copies = table[["fingerprint", "content"]].isin(set(self.recordings)).any(axis=1)
+        copies |= resembles(table["sketch"].tolist(), self.sketches)
         return copies | table["known_as"].str.casefold().isin(set(self.patients))
 
 

@@ -7,29 +7,36 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 SIZE, PERIOD = 32, 128
-BIN = 4  # samples: resampling alters only faster changes
-NEAR = 0.12  # between unit vectors: a correlation of 0.993
+EDGE = 4  # pairs of samples at each end, where resampling rings
+NEAR = 0.1  # between unit vectors: a correlation of 0.995
+APART = 4  # times as far away must every other known recording be
 SIGNS = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (PERIOD, SIZE))
 
 
 def sketch(values: NDArray[np.float32]) -> str:
-    """Of `values` (time, channels): a signed sum of its slopes, as text. Empty where too few values would go in."""
-    bins = len(values) // BIN
-    slopes = np.diff(sum(values[offset : bins * BIN : BIN] for offset in range(BIN)), axis=0).ravel()
-    if np.count_nonzero(slopes) < 2 * SIZE:
+    """Of `values` (time, channels): signed sums of its fine detail, as text. Empty where it has too little of that."""
+    # This passes waves of about four samples: resampling keeps those, and no two recordings share them.
+    pairs = values[0 : len(values) - 1 : 2] + values[1::2]
+    detail = np.diff(pairs, 2, axis=0)[EDGE:-EDGE].ravel()
+    if np.count_nonzero(detail) < 2 * SIZE:
         return ""
-    rounds = np.pad(slopes, (0, -len(slopes) % SIGNS.size)).reshape(-1, *SIGNS.shape)
+    limit = np.abs(detail).mean() * 3  # a step that many recordings have must not outweigh the rest
+    rounds = np.pad(detail.clip(-limit, limit), (0, -len(detail) % SIGNS.size)).reshape(-1, *SIGNS.shape)
     sums = (rounds.sum(0, dtype=float) * SIGNS).sum(0)
     return np.round(127 * sums / max(np.abs(sums).max(), 1e-300)).astype(np.int8).tobytes().hex()
 
 
 def resembles(sketches: Sequence[str], known: Collection[str]) -> NDArray[np.bool_]:
-    """Which of `sketches` are of nearly the same signal as one of `known`."""
+    """Which of `sketches` are of nearly the same signal as one of `known`, and as no other of them."""
     found, given = np.zeros(len(sketches), dtype=bool), np.array([bool(it) for it in sketches], dtype=bool)
-    if known and given.any():
+    if (known := set(known) - {""}) and given.any():
         distinct, position = np.unique(np.array(sketches)[given], return_inverse=True)
-        distance, _ = KDTree(_vectors(known)).query(_vectors(distinct), distance_upper_bound=NEAR)
-        found[given] = np.isfinite(distance)[position]
+        tree, vectors = KDTree(_vectors(known)), _vectors(distinct)
+        nearest = tree.query(vectors, distance_upper_bound=NEAR)[0]
+        near = np.isfinite(nearest)
+        # Signals made from one template are all near each other, and none is a copy.
+        near[near] = tree.query_ball_point(vectors[near], APART * nearest[near] + 1e-9, return_length=True) == 1
+        found[given] = near[position]
     return found
 
 

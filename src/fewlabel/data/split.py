@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from fewlabel.core.errors import UserError, cause_of, require_among
+from fewlabel.core.errors import UserError, cause_of, require_among, some
 from fewlabel.core.seeds import lots
 from fewlabel.core.settings import Settings
 from fewlabel.data.admission import admitted, contract_for, first_problem, require_most_usable
@@ -19,6 +19,7 @@ from fewlabel.data.contract import Contract
 from fewlabel.data.items import matcher_of
 from fewlabel.data.part import Part
 from fewlabel.data.seen import Inheritance, Seen
+from fewlabel.data.sketch import resembles
 from fewlabel.data.task import class_key, strata
 from fewlabel.readers.sheet import DOMAIN
 
@@ -113,16 +114,27 @@ def _held_out(usable: Part, settings: Settings, inherited: Inheritance | None) -
     if theirs.all():
         raise UserError("Every patient has a recording in a held-out domain, so nobody is left to train on.")
     seen = (inherited.seen if inherited else Seen()).includes(table).groupby(table["person"]).transform("any")
-    scored = held & table["label"].ne("") & ~seen
-    problem = np.where(seen, f"{SEEN}: it cannot be scored", "held out: its patient is in a held-out domain")
-    marked = Part(table.assign(split="test", **{DOMAIN: keys.map(wanted).fillna(domain)}), usable.signals)
+    copies = pd.Series(resembles(table["sketch"].tolist(), set(table["sketch"][~theirs])) & theirs)
+    copies = copies.groupby(table["person"]).transform("any")
+    scored = held & table["label"].ne("") & ~seen & ~copies
+    if unscored := [name for key, name in wanted.items() if not (scored & keys.eq(key)).any()]:
+        raise UserError(
+            f"{some(unscored)} has no labelled patient who is new to the model, so it cannot be scored. To leave it "
+            "out all the same, use --exclude."
+        )
+    problem = np.select(
+        [seen, copies],
+        [f"{SEEN}: it cannot be scored", "copy: its patient shares a signal with one in another domain"],
+        "held out: its patient is in a held-out domain",
+    )
+    marked = Part(table.assign(split="test"), usable.signals)
     return marked.where(scored), marked.table.assign(problem=problem)[theirs & ~scored], usable.where(~theirs)
 
 
 def pool_cohorts(cohorts: Sequence[Cohort], settings: Settings) -> Split:
     """All of these cohorts as development data with no test part, but for copies and for what is marked test."""
     contract = contract_for(cohorts, settings)
-    parts, lost, known = [], [], cohorts[0].table.assign(fingerprint="", sketch="")[:0]
+    parts, lost, known = [], [], cohorts[0].table.assign(fingerprint="", sketch="", content="")[:0]
     for cohort in cohorts:
         usable, unusable = cohort.decoded(contract)
         require_most_usable(pd.concat([usable.table, unusable]))

@@ -18,7 +18,7 @@ from fewlabel.data.contract import Contract
 from fewlabel.data.recording import Recording, Stretch
 from fewlabel.data.workers import in_chunks
 
-VERSION = 3  # raise it when decoding changes
+VERSION = 4  # raise it when decoding changes
 VALUES_PER_SMALL_FILE = 20_000
 
 

@@ -16,7 +16,7 @@ from fewlabel.data.seen import Seen
 from fewlabel.data.sketch import resembles
 from fewlabel.data.split import SPLITS, persons, stated_splits
 
-SEEN = "seen by the model: if its patients are others who only share these ids, give --other-people"
+SEEN = "seen by the model: by a recording, or by its patient's id. For others with the same ids, give --other-people"
 
 
 def known_patients(cohort: Cohort, intake: Intake, settings: Settings) -> tuple[Part, pd.DataFrame]:
@@ -59,6 +59,7 @@ class Target:
     test: Part
     left_out: pd.DataFrame
     within_patient: bool = False
+    unmeasured: str = "no labels"  # why, if there is no test
 
     @classmethod
     def unlabelled(cls, cohort: Cohort, intake: Intake) -> "Target":
@@ -78,8 +79,11 @@ class Target:
         has_label, stale = table["label"].ne(""), was_seen(table, seen, settings)
         marked = splits.isin(["val", "test"])
         held = marked & (not marked.all()) if lone else _held(table, splits, stale, settings.seed)
+        unmeasured = "no labels"
+        if (to_score := has_label & splits.ne("train")).any():
+            unmeasured = "seen" if stale[to_score].all() else "one patient" if lone else "too few patients"
         # A copy in another format does not link two patients, so it is sought here.
-        copies = ~held & resembles(table["sketch"].tolist(), set(table["sketch"][held]) - {""}) & (not lone)
+        copies = ~held & resembles(table["sketch"].tolist(), set(table["sketch"][held])) & (not lone)
         reasons = {
             "copy: it shares a signal with a test patient": copies,
             SEEN: held & stale,
@@ -97,6 +101,7 @@ class Target:
             part.where(held & kept),
             pd.concat([lost, table.assign(problem=problem)[~kept]]),
             lone and bool((held & kept).any()),
+            unmeasured,
         )
 
 

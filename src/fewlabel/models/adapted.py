@@ -19,13 +19,13 @@ from fewlabel.models.self_training import SelfTraining, spread
 from fewlabel.train.loop import seconds_per_step
 
 # The adapted predictors' share of the blend in each of the default's choices.
-CHOICES = {"adapted": 1.0, "blend": 0.5, "unadapted": 0.0}
+CHOICES = {"adapted": 1.0, "blend": 0.4, "unadapted": 0.0}
 TOLERANCE = 0.03  # of the reverse score
 
 
 @dataclass(frozen=True)
 class Adapted:
-    """`model` still has the gauge of the source. `network` is the one that was trained, and `facts` say how."""
+    """`model` still has the gauge of the source. `network` has the run's encoder, and `facts` say how."""
 
     model: Model
     network: Predictor
@@ -50,14 +50,14 @@ def by_method(adapter: Adapter, model: Model, planner: Planner, checkpoints: Pat
 def by_default(training: SelfTraining) -> Adapted:
     """The boldest choice that a clean vote or the target's labels support, unless reverse validation is against it."""
     model, data = training.model, training.adapter.bench.development
-    students, outputs, vote = training.students()
-    taught = torch.stack(list(outputs.values())).mean(0)
+    students, taught, rebalanced = training.students()
     reverse = _Reverse(training, data)
     found = {name: reverse.score(training.unadapted.lerp(taught, share)) for name, share in CHOICES.items()}
-    wanted = list(CHOICES)[0 if vote.rebalanced or training.tuned else 1 :]
+    wanted = list(CHOICES)[0 if rebalanced or training.tuned else 1 :]
     choice = next(name for name in wanted if found[name] >= max(map(found.__getitem__, wanted)) - TOLERANCE)
-    facts = {"choice": choice, "reverse": found, "rebalanced": vote.rebalanced}
-    return Adapted(_blended(model, students, CHOICES[choice]), students["network"], training.losses, facts)
+    facts = {"choice": choice, "reverse": found, "rebalanced": rebalanced}
+    network = students["network"] if CHOICES[choice] else training.start
+    return Adapted(_blended(model, students, CHOICES[choice]), network, training.losses, facts)
 
 
 def _blended(model: Model, students: dict[str, Predictor], share: float) -> Model:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from fewlabel.data.batches import BatchSource
 from fewlabel.data.windows import Windows
@@ -23,6 +23,7 @@ class Adapter:
 
     bench: Workbench
     windows: Windows
+    restyle: nn.Module | None = None
 
     @property
     def steps(self) -> int:
@@ -40,7 +41,7 @@ class Adapter:
         with seeded(bench.seed("adaptation"), bench.device):
             views = views_for(recipe.supervised.views, encoder, data.contract)
             objective = ADAPTATION[recipe.objective](
-                encoder, predictor.head, views, data.task.kind, self.windows, **recipe.options
+                encoder, predictor.head, views, data.task.kind, self.windows, self.restyle, **recipe.options
             )
         size = recipe.supervised.batch_size
         items = self.windows.items if guesses is None else self.windows.items[guesses.isfinite().all(1).numpy()]

@@ -31,15 +31,16 @@ class Whereabouts(Strict):
     format: Literal[1] = 1
     paths: tuple[str, ...] = ()
     reading: Reading = Reading()
+    trim_wake: float | None = None
 
     @classmethod
-    def of(cls, origin: Path | None, reading: Reading, run: Path) -> Self:
+    def of(cls, origin: Path | None, reading: Reading, trim_wake: float | None, run: Path) -> Self:
         """Also as seen from the run, which holds when the two are moved together."""
         paths = [str(origin)] if origin else []
         if origin and origin.anchor == run.resolve().anchor:
             paths.append(os.path.relpath(origin, run.resolve()))
         kept = reading.model_dump(include={"rate", "unit", "channel_map", "label_column", "include", "exclude"})
-        return cls(paths=tuple(paths), reading=Reading(**kept))
+        return cls(paths=tuple(paths), reading=Reading(**kept), trim_wake=trim_wake)
 
     def seen_from(self, run: Path) -> Path | None:
         return next((path for it in self.paths if (path := (run.resolve() / it).resolve()).exists()), None)

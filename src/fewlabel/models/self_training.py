@@ -1,25 +1,28 @@
-"""The default adaptation: unlike models vote on the target's labels, and then learn from the vote."""
+"""The default adaptation: a network goes on in both domains, and unlike models learn from their own vote."""
 
 import copy
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fewlabel.augment.restyle import LogSpectrum, Restyle
 from fewlabel.core.progress import say
 from fewlabel.data.windows import Rows, Windows
 from fewlabel.models.adapter import Adapter
 from fewlabel.models.candidates import untrained_rocket
+from fewlabel.models.decision import activate
 from fewlabel.models.linear import fit_head
 from fewlabel.models.model import Model
 from fewlabel.models.planner import FEWEST_STEPS, Planner
 from fewlabel.models.predictor import Predictor, item_means
 from fewlabel.models.pretrainer import views_for
-from fewlabel.models.votes import Guess, guess
+from fewlabel.models.votes import guess
 from fewlabel.nets.encoder import Encoder
 from fewlabel.train.device import seeded
 from fewlabel.train.loop import seconds_per_step
@@ -33,6 +36,14 @@ SELF_TRAINING_SHARE = 0.25  # of the network's steps
 def spread(items: Rows) -> Rows:
     """Evenly spaced ones, where there are too many."""
     return items[np.unique(np.arange(MOST_EXAMPLES) * len(items) // MOST_EXAMPLES)]
+
+
+class Students(NamedTuple):
+    """The adapted `predictors` by name, and their mean raw `outputs` on the target."""
+
+    predictors: dict[str, Predictor]
+    outputs: Tensor
+    rebalanced: bool
 
 
 @dataclass
@@ -63,33 +74,52 @@ class SelfTraining:
         """The raw outputs of the model as it came."""
         return self.model.blend([self.on_target(it) for it in self.model.predictors])
 
-    def students(self) -> tuple[dict[str, Predictor], dict[str, Tensor], Guess]:
-        """By name the adapted predictors and their raw outputs for `items`, and the vote that they learnt from."""
-        data, started = self.adapter.bench.development, time.monotonic()
-        votes = [] if self.tuned else [self.unadapted]
-        rocket = _RocketStudent(self, untrained_rocket(self.adapter.bench, self.planner, self._rocket_windows()))
-        votes.append(rocket.learn(None))
-        say(f"  MiniRocket, on views of the source: {time.monotonic() - started:.0f} s")
+    @cached_property
+    def restyle(self) -> Restyle:
+        """By how the target's spectra differ from those of source items with the same answers.
+
+        Going by the answers keeps another mix of classes from passing for another device.
+        """
+        bench, data = self.adapter.bench, self.adapter.bench.development
+        kept = spread(np.arange(len(data.labelled)))
+        source = item_means(LogSpectrum(), data.windows, data.labelled[kept], bench.device, "Comparing").cpu()
+        known, answers = data.targets[kept], self.unadapted
+        answers = answers if data.task.kind == "number" else activate(data.task, answers)
+        known, answers = known - known.mean(0), answers.mean(0) - known.mean(0)
+        effects = torch.linalg.solve(known.T @ known + torch.eye(known.shape[1]), known.T @ source)
+        change = self.on_target(LogSpectrum()).mean(0) - source.mean(0) - answers @ effects
+        return Restyle(change.view(len(data.contract.channels), -1), data.contract.samples)
+
+    def students(self) -> Students:
+        """Only one class an item is voted on. With other labels, guesses taught the voters' faults and little else."""
+        data, predictors, outputs = self.adapter.bench.development, {}, {}
+        votes, started = data.task.kind == "class", time.monotonic()
+        if votes or self.tuned:
+            rocket = _RocketStudent(self, untrained_rocket(self.adapter.bench, self.planner, self._rocket_windows()))
+            predictors["minirocket"], outputs["minirocket"] = rocket.predictor, rocket.learn(None)
+            say(f"  MiniRocket, on views of the source: {time.monotonic() - started:.0f} s")
 
         started, network = time.monotonic(), copy.deepcopy(self.start)
-        steps = self.planner.decide("adapt_steps", self._affordable_steps)
-        later = max(round(SELF_TRAINING_SHARE * steps), 1)
+        steps, rebalanced = self.planner.decide("adapt_steps", self._affordable_steps), False
+        later = max(round(SELF_TRAINING_SHARE * steps), 1) if votes else 0
         self._train(network, max(steps - later, 1), "Both domains", None)
-        votes.append(self.on_target(network))
-        self.votes = votes
-        vote = guess(data.task.kind, votes, torch.from_numpy(data.prevalence).float())
-        guesses = torch.full((len(self.adapter.windows.items), data.task.outputs), torch.nan)
-        guesses[torch.from_numpy(self.items)] = vote.targets
-        self._train(network, later, "Self-training", guesses)
-        outputs = {"network": self.on_target(network), "minirocket": rocket.learn(vote.targets)}
-        say(f"  The network on both domains, then self-training: {time.monotonic() - started:.0f} s")
-        return {"network": network, "minirocket": rocket.predictor}, outputs, vote
+        if votes:
+            voters = [*outputs.values(), self.on_target(network), *([] if self.tuned else [self.unadapted])]
+            guessed, rebalanced = guess(voters, torch.from_numpy(data.prevalence).float())
+            guesses = torch.full((len(self.adapter.windows.items), data.task.outputs), torch.nan)
+            self._train(network, later, "Self-training", guesses.index_put_((torch.from_numpy(self.items),), guessed))
+            outputs["minirocket"] = rocket.learn(guessed)
+        predictors["network"], outputs["network"] = network, self.on_target(network)
+        say(f"  The network, on both domains: {time.monotonic() - started:.0f} s")
+        return Students(predictors, torch.stack(list(outputs.values())).mean(0), rebalanced)
 
     def _train(self, network: Predictor, steps: int, title: str, guesses: Tensor | None) -> None:
-        self.losses[title] = self.adapter.run(network, steps, title, self.checkpoints, guesses)
+        self.losses[title] = replace(self.adapter, restyle=self.restyle).run(
+            network, steps, title, self.checkpoints, guesses
+        )
 
     def _affordable_steps(self) -> int:
-        step = seconds_per_step(*self.adapter.prepare(copy.deepcopy(self.start)))
+        step = seconds_per_step(*replace(self.adapter, restyle=self.restyle).prepare(copy.deepcopy(self.start)))
         return min(max(int(self.planner.seconds_for("joint") / step), FEWEST_STEPS), self.adapter.steps)
 
     def _rocket_windows(self) -> int:
@@ -117,7 +147,9 @@ class _RocketStudent:
         def features(module: nn.Module, windows: Windows, items: Rows) -> Tensor:
             return item_means(module, windows, items, bench.device, "MiniRocket")
 
-        modules = [predictor.features] + [nn.Sequential(views, predictor.features)] * _views_of(len(examples))
+        modules = [predictor.features] + [nn.Sequential(training.restyle, views, predictor.features)] * _views_of(
+            len(examples)
+        )
         with seeded(bench.seed("views"), bench.device):
             self.source = torch.cat([features(module, windows, examples[kept]) for module in modules])
         self.target = features(predictor.features, training.adapter.windows, training.items)

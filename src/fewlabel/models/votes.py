@@ -1,4 +1,4 @@
-"""Guessed labels for a target's items, from the raw outputs of several unlike models."""
+"""Guessed classes for a target's items, from the raw outputs of several unlike models."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fewlabel.core.settings import TaskKind
 from fewlabel.models.linear import minimise
 
 # Leads are between an item's two likeliest classes, in raw outputs.
@@ -23,15 +22,12 @@ class Guess(NamedTuple):
     rebalanced: bool
 
 
-def guess(kind: TaskKind, votes: Sequence[Tensor], mix: Tensor) -> Guess:
+def guess(votes: Sequence[Tensor], mix: Tensor) -> Guess:
     """Each of `votes` is (items, outputs). `mix` has each class's share of the source.
 
     A shift in the signals moves whole classes across a boundary, and moving the boundaries back restores the mix. If
     the mix truly differs, that fills some class with the fringes of others, and the boundaries stay where they were.
     """
-    if kind != "class":
-        mean = torch.stack(list(votes)).mean(0)
-        return Guess(mean.sigmoid() if kind == "multilabel" else mean, False)
     outputs = torch.stack([it * (MOST_LEAD / _leads(it).mean()).clamp(max=1) for it in votes]).mean(0)
     common = len(outputs) * mix >= FEWEST_EXPECTED
     moved = _into_gaps(_with_mix(outputs, mix, common), mix, common)

@@ -24,11 +24,20 @@ class Adaptation(Objective):
     """Teaches `encoder` and `head` to answer for a target domain, whose windows are `unlabelled`.
 
     A batch has labelled source windows, and target ones as its `other`. A method's settings are keyword arguments.
+    `restyle` makes source windows more like the target's, for a method that wants that.
     """
 
     needs_classes = False
 
-    def __init__(self, encoder: Encoder, head: nn.Linear, views: Views, kind: TaskKind, unlabelled: Windows) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        head: nn.Linear,
+        views: Views,
+        kind: TaskKind,
+        unlabelled: Windows,
+        restyle: nn.Module | None = None,
+    ) -> None:
         super().__init__()
         if self.needs_classes and kind == "number":
             raise UserError(f"{type(self).__name__} needs labels that are classes. Choose another method.")
@@ -37,6 +46,7 @@ class Adaptation(Objective):
         self.views = views
         self.kind = kind
         self.unlabelled = unlabelled
+        self.restyle = restyle or nn.Identity()
 
     def features(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Of the source and of the target, in separate passes, so that each has its own batch statistics."""

@@ -26,7 +26,8 @@ class Joint(Adaptation):
         assert batch.other is not None
         domains = batch, batch.other
         # One pass: statistics of each domain's own would erase a true difference in their classes.
-        both = self.encoder(self.views.pair(Batch(torch.cat([it.x.mT for it in domains]).mT))).unflatten(0, (2, -1))
+        x = torch.cat([self.restyle(batch.x).mT, batch.other.x.mT]).mT
+        both = self.encoder(self.views.pair(Batch(x))).unflatten(0, (2, -1))
         losses = []
         for domain, views in zip(domains, both.split([len(it.x) for it in domains], 1), strict=True):
             # Negatives from the other domain would reward telling the domains apart.

@@ -22,11 +22,26 @@ UNCHECKED = {
     "": "",
     "patients": "The model saw none of these recordings, but whether it saw others of these patients could not be "
     "checked.",
-    "recordings": "Whether the model saw these patients could not be checked: it came without its run.",
+    "recordings": "Whether the model saw these patients could not be checked: it came without its run, or "
+    "now takes other channels.",
+}
+NO_PATIENTS = (
+    "Where no patient was stated, each recording counts as one. If some have many, a shift is found too easily: give "
+    "their sheets with --labels, or --patient-from."
+)
+NO_SHARED_CLASS = "None of its labels is one of the model's classes."
+UNMEASURED = {
+    "no labels": "That takes labels for target patients whom adaptation never saw. Give --labels, with rows that are "
+    "not marked train.",
+    "seen": "The earlier run has seen every labelled patient here. If they are others who only share its patients' "
+    "ids, adapt again with --other-people.",
+    "one patient": "The target is one patient, whom adaptation saw. For a figure on that patient alone, mark some rows "
+    "test and adapt again.",
+    "too few patients": "No labelled patient with one of the model's classes was left to score.",
 }
 CHOICES = {
     "adapted": "The adapted predictors replace the model's own.",
-    "blend": "The adapted predictors and the model's own count half each.",
+    "blend": "The adapted predictors are blended with the model's own.",
     "unadapted": "The model is kept as it was, since the adapted predictors did worse in reverse validation.",
 }
 # The least that is worth a word: ratios, a channel's level in its own amplitudes, and shares.
@@ -36,7 +51,8 @@ SIZES = (0.9, "large"), (0.7, "moderate"), (0, "slight")
 
 def findings(results: Figures) -> list[Finding]:
     if results["command"] == "shift":
-        return _shift(results["shift"], "B", "A")
+        first, *rest = _shift(results["shift"], "B", "A")
+        return [first if results["patients_stated"] else first._replace(detail=f"{first.detail} {NO_PATIENTS}"), *rest]
     if results["command"] == "evaluate":
         shift = _shift(results["shift"], "this cohort", "the model's own") if results["shift"] else []
         return [_outside(results), _drop("Is that less than at home?", results["drop"], results["metric"]), *shift]
@@ -51,6 +67,9 @@ def findings(results: Figures) -> list[Finding]:
 def _elsewhere(results: Figures) -> list[Finding]:
     metric, found = results["metric"], []
     for domain in results["held_out_domains"]:
+        if not domain["test"]:
+            found.append(Finding(ELSEWHERE, f"There is no score for {domain['name']}.", NO_SHARED_CLASS, "warning"))
+            continue
         drop, score = _drop(ELSEWHERE, domain["drop"], metric), with_interval(domain["test"][metric])
         headline = (
             f"On {people(domain['patients'])} of {domain['name']}, held out, its {METRIC_NAMES[metric]} is {score}."
@@ -182,8 +201,7 @@ def differing(differences: Figures) -> list[str]:
 def _gain(results: Figures) -> Finding:
     question, metric = "Did adaptation help?", results["metric"]
     if not (measured := results["adaptation"]["measured"]):
-        detail = "That takes labels for target patients whom adaptation never saw. Give --labels, or use evaluate."
-        return Finding(question, "The gain is unmeasured.", detail, "neutral")
+        return Finding(question, "The gain is unmeasured.", UNMEASURED[results["adaptation"]["unmeasured"]], "neutral")
     headline = {
         "better": "Adaptation helped.",
         "worse": "Adaptation made it worse: use the earlier run.",
@@ -215,5 +233,6 @@ def _choice(results: Figures) -> Finding:
         if facts["rebalanced"]
         else "The target was not pushed towards the source's class mix."
     )
-    how = "Pretraining went on in both domains, then the predictors learnt from their joint guesses for the target."
+    how = "A network went on pretraining in both domains, and learnt the source's labels in the target's style."
+    how += " Then the predictors learnt from their joint guesses for the target." * (results["task"] == "class")
     return Finding(question, CHOICES[facts["choice"]], " ".join(filter(None, [how, mix, labels])), "neutral")

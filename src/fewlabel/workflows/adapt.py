@@ -29,6 +29,7 @@ from fewlabel.measure import scores
 from fewlabel.measure.bootstrap import Bootstrap
 from fewlabel.measure.differences import differences
 from fewlabel.measure.overlap import linear_map, overlapping_index
+from fewlabel.measure.portrait import MOST_WINDOWS
 from fewlabel.measure.shift import shift_test
 from fewlabel.models.adapted import Adapted, by_default, by_method
 from fewlabel.models.adapter import Adapter
@@ -57,6 +58,7 @@ from fewlabel.workflows.run import Run
 DEFAULT, PAPERS = "joint", "adast"
 MOST_REPEATS = 20  # of a labelled target item, to bring those up to the source's number
 ENOUGH_LABELS_A_CLASS = 10  # of the target, for the adapted predictors to stand alone
+FEW_LABELLED_WINDOWS = 1000
 MIXED_ITEMS = 300
 MOST_ROCKET_FEATURES = 5000
 
@@ -95,6 +97,7 @@ def adapt(
             )
         requested, reading = settings_from(settings, options, _with_recipe)
         cohort = as_cohort(target, labels, requested.data, reading, annotations=labels is not None)
+        requested = earlier.trimming(requested, cohort) if labels is not None else requested
         if labels is not None or (isinstance(target, Cohort) and cohort.table["label"].any()):
             divided = Target.labelled(cohort, earlier.model.manifest, earlier.seen, requested)
         else:
@@ -170,7 +173,7 @@ class _Job:
         """By the labels of this part alone, so that those that score cannot reach training."""
         used = self.cohort.table["label"].tolist()
         matched = LabelMap.of(self.model.task, part.table["label"].tolist(), self.pairs, used=used)
-        matched.require_some()
+        matched.require_some("The labels marked train" if part is self.target.tuning else "The labels that score")
         matched.truth(part.table["label"].tolist())  # a malformed label must not wait for the end
         return matched
 
@@ -190,18 +193,22 @@ class _Job:
 
     @cached_property
     def start(self) -> Predictor:
-        """The model's weightiest network, or else the run's encoder with a new head."""
-        members = zip(self.model.manifest.members, self.model.predictors, strict=True)
-        if networks := [
-            (it.weight, predictor)
-            for it, predictor in members
-            if it.architecture.name in BODIES and it.candidate != "probe"
-        ]:
-            return cast(Predictor, max(networks, key=lambda it: it[0])[1])
+        """The network to go on from. To vote on classes it is the pretrained one, unless relearning takes long."""
+        data, members = self.development, zip(self.model.manifest.members, self.model.predictors, strict=True)
+        trained = [it for it in members if it[0].architecture.name in BODIES and it[0].candidate != "probe"]
+        if trained and (data.task.kind != "class" or data.labelled_windows > FEW_LABELLED_WINDOWS):
+            return cast(Predictor, max(trained, key=lambda it: it[0].weight)[1])
         kept = Pretrained.load(self.earlier.folder, even_collapsed=True)
-        predictor = Workbench(self.development, self.recipe, kept.manifest.architecture, self.device, 0).untrained()
+        own, weights = kept.manifest.architecture, kept.encoder.state_dict()
+        shells = (
+            Workbench(data, self.recipe, it, self.device, self.requested.seed).untrained()
+            for it in (own.replaced(crop=max(own.crop, self.recipe.crop.samples(data.contract))), own)
+        )
+        # The recipe's longer crop, if the weights do not depend on that.
+        shapes = [it.shape for it in weights.values()]
+        predictor = next(it for it in shells if [each.shape for each in it.features.state_dict().values()] == shapes)
         if not kept.manifest.collapsed:
-            predictor.features.load_state_dict(kept.encoder.state_dict())
+            predictor.features.load_state_dict(weights)
         return predictor
 
     @property
@@ -250,6 +257,8 @@ class _Job:
             *(self.matched(labelled).describe() if len(labelled) and data.task.classes else []),
             *mapping_lines(channel_map_of(self.cohort, self.model.manifest.statements)),
         ]
+        if self.cohort.table["label"].any() and not (len(labelled) or target.unmeasured != "no labels"):
+            lines.append("Labels       those in the files are not read. To use labels, give a sheet with --labels")
         return "\n".join(lines + losses_in(self.split))
 
     def carry_out(self, run: Run, started: float) -> None:
@@ -280,7 +289,9 @@ class _Job:
         sample = self.pool.spread(MIXED_ITEMS)
         before, after = (it.chosen(it.values(sample, self.device)) for it in (self.model, model))
         portrait = portrait_of(self.pool, model.gauge.features, contract, self.device).with_mix(after)
-        origin = Whereabouts.of(self.source_cohort.origin, self.home.whereabouts.reading, run.folder)
+        origin = Whereabouts.of(
+            self.source_cohort.origin, self.home.whereabouts.reading, self.requested.trim_wake, run.folder
+        )
         Home(origin, self.home.source, self._home_test(values), portrait, seen).save(run.folder)
 
         results = self._results(adapted, model, values, before, after) | provenance(
@@ -315,13 +326,14 @@ class _Job:
     ) -> dict[str, Any]:
         target, contract, device = self.target, model.contract, self.device
         outside = portrait_of(self.pool, self.model.gauge.features, contract, device).with_mix(before)
-        changes = differences(self.home.portrait, outside, contract, model.task.classes)
+        # Not the earlier run's portrait, which is of its own target if it was itself adapted.
+        own = self.model.manifest.asked(self.source.pool()).spread(MOST_WINDOWS)
+        mix = self.model.chosen(self.model.values(own.spread(MIXED_ITEMS), device))
+        home = portrait_of(own, self.model.gauge.features, contract, device).with_mix(mix)
+        changes = differences(home, outside, contract, model.task.classes)
         maps = {}
         for name, network in (("before", self.start), ("after", adapted.network)):
-            sides = (
-                portrait_of(it.spread(MIXED_ITEMS), network.features, contract, device)
-                for it in (self.source, self.pool)
-            )
+            sides = (portrait_of(it.spread(MIXED_ITEMS), network.features, contract, device) for it in (own, self.pool))
             drawn = linear_map(*sides)
             maps[name] = {"places": drawn.anonymous(), "overlap": overlapping_index(*drawn.places)}
         parts = {"source": self.source, "pool": self.pool, "tuning": target.tuning, "test": target.test}
@@ -331,15 +343,19 @@ class _Job:
             "task": model.task.kind,
             "metric": scores.headline_metric(model.task),
             "test": None if target.within_patient or not measured else measured["after"]["test"],
-            "adaptation": adapted.facts | {"method": self.requested.method, "measured": measured},
+            "adaptation": adapted.facts
+            | {
+                "method": self.requested.method,
+                "measured": measured,
+                "unmeasured": None if measured else target.unmeasured,
+            },
             "class_mix": dict(zip(model.task.classes, np.stack([before, after], 2).mean(0).tolist(), strict=False)),
-            "shift": shift_test(self.home.portrait, outside) | {"differences": changes},
+            "shift": shift_test(home, outside) | {"differences": changes},
             "maps": maps,
             "curves": {title: thinned(losses) for title, losses in adapted.losses.items()},
             "channel_map": channel_map_of(self.cohort, self.model.manifest.statements),
             "label_map": self.matched(target.test).facts() if measured else None,
-            "unchecked": measured
-            and self.earlier.unchecked(target.test.table, other_people=self.requested.other_people),
+            "unchecked": measured and self.earlier.unchecked(target.test.table, self.requested),
             "data": census(parts, target.left_out) | {"input": contract.describe()},
         }
 

@@ -10,10 +10,11 @@ import pandas as pd
 
 from fewlabel.core.errors import cause_of
 from fewlabel.core.seeds import digest
-from fewlabel.core.settings import Statements
+from fewlabel.core.settings import Settings, Statements
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.part import Part
 from fewlabel.data.seen import Seen
+from fewlabel.data.spans import are_stages
 from fewlabel.models.home import Home
 from fewlabel.models.model import Model
 from fewlabel.models.stored import weights_digest
@@ -53,12 +54,26 @@ class Earlier:
     def key(self) -> str:
         return digest(self.model.manifest.model_dump_json(), weights_digest(self.model), self.home is None)
 
-    def unchecked(self, test: pd.DataFrame, *, other_people: bool | None) -> str:
+    def unchecked(self, test: pd.DataFrame, settings: Settings) -> str:
         """The least that cannot be checked of whom the model saw."""
         if not self.home:
             return "recordings"
-        by_id = not (self.seen.anonymous or other_people) and test["known_as"].all()
-        return "" if by_id or test["fingerprint"].isin(set(self.seen.set_aside)).all() else "patients"
+        by_id = not (self.seen.anonymous or settings.other_people) and test["known_as"].all()
+        if by_id or test["fingerprint"].isin(set(self.seen.set_aside)).all():
+            return ""
+        return (
+            "patients"
+            if settings.data.channel_map in ({}, self.model.manifest.statements.channel_map)
+            else "recordings"
+        )
+
+    def trimming(self, settings: Settings, cohort: Cohort) -> Settings:
+        """Scored nights lose their distant wake as those at home did, or the two scores could not be compared."""
+        table = cohort.table
+        nights = are_stages(table["label"].unique()) and table["start"].notna().any()
+        if self.home and nights and settings.trim_wake is None:
+            return settings.replaced(trim_wake=self.home.whereabouts.trim_wake)
+        return settings
 
 
 def census(parts: Mapping[str, Part], left_out: pd.DataFrame) -> dict[str, Any]:

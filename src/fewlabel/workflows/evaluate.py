@@ -58,6 +58,8 @@ def evaluate(
         earlier, chosen = Earlier.of(run), choose_device(device)
         settings, reading = settings_from(None, options)
         cohort = as_cohort(data, labels, settings.data, reading)
+        settings = earlier.trimming(settings, cohort)
+        settings = settings.replaced(data=cohort.reading)
         split, matched = _scorable(earlier, cohort, settings, label_map or {})
         channel_map = channel_map_of(cohort, earlier.model.manifest.statements)
         request = digest("evaluate", earlier.key, contents(split), matched.facts(), settings.model_dump_json())
@@ -81,12 +83,14 @@ def _scorable(earlier: Earlier, cohort: Cohort, settings: Settings, pairs: Pairs
     stale = was_seen(table, earlier.seen, settings)
     if (stale | labels.eq("")).all():
         raise UserError(
-            "The model has seen every labelled patient here, by their id or by a recording, so there is nobody to "
+            "The model has seen a recording of every labelled patient here, so there is nobody to score."
+            if settings.other_people
+            else "The model has seen every labelled patient here, by their id or by a recording, so there is nobody to "
             "score. If they are other people who only share those ids, give --other-people."
         )
     fresh = ~stale & labels.ne("")
     matched = LabelMap.of(earlier.model.task, labels[fresh].tolist(), pairs, used=cohort.table["label"].tolist())
-    matched.require_some()
+    matched.require_some("The labels")
     answerable = pd.Series(matched.answerable(matched.truth(labels[fresh].tolist())), labels[fresh].index)
     reasons = {
         SEEN: stale,
@@ -122,6 +126,6 @@ def _results(
         "unfamiliar": unfamiliar_share(predictions),
         "subgroups": by_subgroup(scored.metric, scored.answers, test.table),
         "label_map": matched.facts(),
-        "unchecked": earlier.unchecked(test.table, other_people=settings.other_people),
+        "unchecked": earlier.unchecked(test.table, settings),
         "data": census({"test": test}, split.left_out) | {"input": model.contract.describe()},
     }

@@ -15,7 +15,9 @@ from fewlabel.core.tables import write_table
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.label_map import LabelMap
 from fewlabel.data.part import Part
+from fewlabel.data.patients import FEWEST_PATIENTS
 from fewlabel.data.seen import Seen
+from fewlabel.data.task import class_key
 from fewlabel.measure.domains import by_domain
 from fewlabel.measure.metrics import Array
 from fewlabel.measure.scores import headline_metric
@@ -112,21 +114,25 @@ def _home(job: Job, developed: Developed, values: Array, seen: Seen, run: Run) -
     table, own = data.part.table, data.part.where(data.part.table["person"].ne(""))  # not the unlabelled folders
     portrait = portrait_of(own, model.gauge.features, data.contract, job.device).with_mix(developed.standing.chosen)
     source = table.assign(label=table["label"].where(table.index.isin(data.labelled), ""))[table["person"].ne("")]
-    whereabouts = Whereabouts.of(job.cohort.origin, job.requested.data, run.folder)
+    whereabouts = Whereabouts.of(job.cohort.origin, job.requested.data, job.requested.trim_wake, run.folder)
     return Home(whereabouts, source, Home.test_table(job.split.test, values), portrait, seen)
 
 
 def _held_out(job: Job, model: Model, home: Home) -> list[dict[str, Any]]:
     """For each held-out domain: the score, the drop from the test part, and the shift."""
-    outside, results = job.split.outside, []
-    for name in outside.table[DOMAIN].unique() if len(outside) else ():
-        part = outside.where(outside.table[DOMAIN].eq(name))
+    outside = job.split.outside
+    results: list[dict[str, Any]] = []
+    for number, name in enumerate(dict.fromkeys(job.requested.hold_out or ()), start=1):
+        part = outside.where(outside.table[DOMAIN].map(class_key).eq(class_key(name)))
         labels, values = part.table["label"].tolist(), model.values(part, job.device)
         matched = LabelMap.of(model.task, labels, {})
         scored = Scored.of(model, matched, matched.truth(labels), values, part.table["person"].to_numpy())
+        # So small a domain may go by a person's name.
+        shown = name if part.table["person"].nunique() >= FEWEST_PATIENTS else f"domain {number}"
+        results.append({"name": shown, "test": None})
         if matched.ours_in.any() and len(scored.people):
             shift = shift_test(home.portrait, portrait_of(part, model.gauge.features, model.contract, job.device))
-            results.append({"name": name, **scored.figures(), "drop": drop_from(home, scored, matched), "shift": shift})
+            results[-1] |= scored.figures() | {"drop": drop_from(home, scored, matched), "shift": shift}
     return results
 
 

@@ -120,7 +120,9 @@ class Output:
 
 def provenance(device: torch.device, started: float, settings: Settings | None = None) -> dict[str, Any]:
     """How a result was made. `started` is on the clock of `time.monotonic`."""
-    plan = settings and {"settings": settings.model_dump(mode="json", exclude_none=True, exclude={"data", "minutes"})}
+    plan = settings and {
+        "settings": settings.model_dump(mode="json", exclude_none=True, exclude={"data", "minutes", "hold_out"})
+    }
     return (plan or {}) | {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
         "versions": {"fewlabel": __version__} | {name: version(name) for name in ("torch", "numpy", "scipy", "wfdb")},

@@ -1,0 +1,41 @@
+"""Giving one domain's signals the gain and spectrum of another's."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+SEGMENT = 64  # samples: only the broad shape of a spectrum is a device's
+MOST_GAIN = 10.0
+MOST_STRENGTH = 1.25
+
+
+class LogSpectrum(nn.Module):
+    """Windows (batch, channels, time) to (batch, channels * bands): the logarithm of each band's amplitude."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        size = min(SEGMENT, x.shape[-1] // 2 * 2)
+        segments = x.unfold(-1, size, size // 2)
+        segments = (segments - segments.mean(-1, keepdim=True)) * torch.hann_window(size, device=x.device)
+        power = torch.fft.rfft(segments).abs().square().mean(-2)
+        return (power + 1e-8 * power.amax((1, 2), keepdim=True) + 1e-30).log().flatten(1) / 2
+
+
+class Restyle(nn.Module):
+    """Filters each window by its own random share of `change` (channels, bands), in `LogSpectrum`'s terms.
+
+    Its level stays. The filter is the Monge map between two spectra (Gnassounou et al., arXiv 2305.18831).
+    """
+
+    change: Tensor
+
+    def __init__(self, change: Tensor, samples: int) -> None:
+        super().__init__()
+        bounded = change.exp().clamp(1 / MOST_GAIN, MOST_GAIN).log()
+        fine = functional.interpolate(bounded[None], samples + 1, mode="linear", align_corners=True)[0]
+        self.register_buffer("change", fine, persistent=False)
+
+    @torch.no_grad()
+    def forward(self, x: Tensor) -> Tensor:
+        level, strength = x.mean(-1, keepdim=True), MOST_STRENGTH * torch.rand(len(x), 1, 1, device=x.device)
+        mirrored = torch.cat([x, x.flip(-1)], -1) - level  # so that its two ends do not meet in a step
+        return torch.fft.irfft(torch.fft.rfft(mirrored) * (strength * self.change).exp())[..., : x.shape[-1]] + level
