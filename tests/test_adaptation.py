@@ -280,6 +280,18 @@ def test_the_vote_restores_a_class_that_a_shift_hid():
     assert torch.equal(vote.targets.argmax(1), truth)
 
 
+def test_the_vote_restores_a_hidden_class_beside_an_absent_one():
+    truth = torch.arange(5).repeat(20)
+    outputs = (
+        4 * torch.eye(6)[truth]
+        - 5 * torch.eye(6)[1]
+        + 0.2 * torch.randn(100, 6, generator=torch.Generator().manual_seed(0))
+    )
+    outputs[:, 0] += 1
+    assert torch.equal(guess([outputs], torch.full((6,), 1 / 6)).targets.argmax(1), truth)
+    assert not (guess([outputs], None).targets.argmax(1) == 1).any()
+
+
 @pytest.mark.parametrize("counts", [[90, 0, 0], [60, 30, 0], [45, 45, 0], [75, 10, 5], [2, 1, 0]])
 def test_the_vote_keeps_a_class_mix_that_truly_differs(counts):
     truth, votes = votes_for(counts, [0.0, 0, 0])

@@ -169,6 +169,8 @@ def test_calibration_is_the_mean_gap_between_stated_and_observed():
     stated, truth = np.repeat([0.25, 0.95], 20)[:, None], np.r_[np.arange(20) < 5, np.arange(20) < 10][:, None] * 1.0
     figures = calibration("multilabel", Answers(truth, stated, truth), np.arange(40))
     assert figures["error"] == pytest.approx(0.45 / 2)
+    opposed = Answers(np.tile([1.0, 0], (40, 1)), np.full((40, 2), 0.5), np.zeros((40, 2)))
+    assert calibration("multilabel", opposed, np.arange(40))["error"] == 0.5
     assert figures["brier"] == pytest.approx(oracle.brier_score_loss(truth, stated))
 
 

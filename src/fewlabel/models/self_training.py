@@ -30,6 +30,7 @@ from fewlabel.train.loop import seconds_per_step
 SHARES = {"rocket": 0.2, "joint": 0.55, "students": 0.1, "report": 0.15}
 MOST_EXAMPLES = 6000  # of each domain, that are voted on or teach a linear head
 MOST_VIEWS, ENOUGH_WITH_VIEWS = 4, 1200
+SEPARATED = 0.85
 SELF_TRAINING_SHARE = 0.25  # of the network's steps
 
 
@@ -105,7 +106,7 @@ class SelfTraining:
         self._train(network, max(steps - later, 1), "Both domains", None)
         if votes:
             voters = [*outputs.values(), self.on_target(network), *([] if self.tuned else [self.unadapted])]
-            guessed, rebalanced = guess(voters, torch.from_numpy(data.prevalence).float())
+            guessed, rebalanced = guess(voters, torch.from_numpy(data.prevalence).float() if rocket.separates else None)
             guesses = torch.full((len(self.adapter.windows.items), data.task.outputs), torch.nan)
             self._train(network, later, "Self-training", guesses.index_put_((torch.from_numpy(self.items),), guessed))
             outputs["minirocket"] = rocket.learn(guessed)
@@ -156,6 +157,13 @@ class _RocketStudent:
         self.targets = data.targets[item[kept]].repeat(len(modules), 1)
         self.fold = torch.from_numpy(data.fold[item[kept]]).repeat(len(modules))
 
+    @property
+    def separates(self) -> bool:
+        """Whether the source's classes lie apart, going by how many of each are found out of fold."""
+        truth = self.targets.argmax(1)
+        found = (self.held_out.argmax(1) == truth).float()
+        return bool(torch.stack([found[truth == it].mean() for it in truth.unique()]).mean() >= SEPARATED)
+
     def learn(self, guesses: Tensor | None) -> Tensor:
         """Fit the head to the source, and to `guesses` for the target if given. Returns its outputs on the target."""
         bench, features, targets, fold = self.bench, [self.source], [self.targets], [self.fold]
@@ -165,5 +173,9 @@ class _RocketStudent:
             fold.append(torch.arange(len(guesses)) * bench.development.folds // len(guesses))
         with seeded(bench.seed("head"), bench.device):
             columns = (torch.cat(it).to(bench.device) for it in (features, targets, fold))
-            fit_head(self.predictor.head, next(columns), next(columns), next(columns), bench.development.task.kind)
+            held_out = fit_head(
+                self.predictor.head, next(columns), next(columns), next(columns), bench.development.task.kind
+            )
+        if guesses is None:
+            self.held_out = held_out.cpu()
         return self.predictor.head(self.target).detach().cpu()
