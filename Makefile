@@ -33,5 +33,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.everything: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable ".[dev,peers]"
+	$(BIN)/pip install --no-compile --editable ".[dev,peers]"
 	touch $@ .venv/.product

@@ -169,6 +169,17 @@ def test_the_command_finds_the_source_and_keeps_a_new_devices_channel(tmp_path):
     table = fl.predict(tmp_path / "adapted", tmp_path / "band", quiet=True)
     assert table["prediction"].tolist() == pd.read_csv(tmp_path / "band.csv")["label"].tolist()
 
+    night = pd.read_csv(tmp_path / "band.csv")[:12].assign(split=["", "test"] * 6)
+    lone = fl.adapt(
+        tmp_path / "adapted",
+        tmp_path / "band/n1.edf",
+        night.assign(patient="new"),
+        out=tmp_path / "lone",
+        settings=QUICK,
+        quiet=True,
+    )
+    assert lone.results["data"]["pool"]["items"] == 6
+
     options = {"out": tmp_path / "moved", "channel_map": {"C4-M1": "AF7-Fpz"}, "settings": QUICK, "quiet": True}
     shutil.move(tmp_path / "lab", tmp_path / "archive")
     with pytest.raises(fl.UserError, match=r"no longer at .*--source"):

@@ -55,6 +55,7 @@ def changed(module, before):
 @pytest.mark.parametrize(("name", "kind"), list(product(ADAPTATION, ["class", "multilabel"])))
 def test_a_step_never_involves_the_host(name, kind):
     objective, _ = prepared(name, kind)
+    objective.restyle = Restyle(torch.zeros(3, 33), 64)  # the length of the check's windows
     require_capturable(objective, targets=True)
     assert all(weight.grad is not None for weight in objective.parameters() if weight.requires_grad)
 
@@ -287,7 +288,7 @@ def test_the_vote_restores_a_hidden_class_beside_an_absent_one():
         - 5 * torch.eye(6)[1]
         + 0.2 * torch.randn(100, 6, generator=torch.Generator().manual_seed(0))
     )
-    outputs[:, 0] += 1
+    outputs += torch.tensor([1, 0, 0, 0, 0, -4])
     assert torch.equal(guess([outputs], torch.full((6,), 1 / 6)).targets.argmax(1), truth)
     assert not (guess([outputs], None).targets.argmax(1) == 1).any()
 

@@ -52,7 +52,7 @@ def test_a_timed_run_writes_a_plan_in_steps_that_repeats_it(tmp_path):
     assert model_files(repeated.folder) == model_files(timed.folder)
 
     predictions = pd.read_csv(timed.folder / "predictions.csv")
-    assert list(predictions) == ["file", "row", "prediction", "p_high", "p_low", "p_mid", "problem"]
+    assert list(predictions) == ["file", "row", "prediction", "p_high", "p_low", "p_mid", "unfamiliar", "problem"]
     f1 = oracle.f1_score(CLASSES[KIND][predictions["row"]], predictions["prediction"], average="macro")
     assert timed.results["test"]["macro_f1"]["value"] == pytest.approx(f1)
     assert f1 > 0.9
@@ -165,6 +165,8 @@ def test_the_demo_keeps_its_data_and_says_that_they_are_simulated(tmp_path, monk
     assert "Simulated data" in run.report.read_text()
     assert "Simulated by fewlabel" in next((tmp_path / "data").rglob("*.hea")).read_text()
     assert fl.load(tmp_path / "data", tmp_path / "data" / "labels.csv").table["patient"].nunique() == 40
+    assert all("Simulated data" in (tmp_path / it / "report.html").read_text() for it in ("evaluated", "adapted"))
+    assert run.results["second_site"]["adapted"]["adaptation"]["measured"]["gain"]["macro_f1"]["value"] is not None
     written = (tmp_path / "results.json").read_text()
     assert fl.demo(tmp_path, minutes=0.05, quiet=True).results == json.loads(written)
 

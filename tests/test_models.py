@@ -51,7 +51,7 @@ def test_every_candidate_learns_saves_loads_and_exports(name, developed, tmp_pat
 
     predictor = developed.predictors[name]
     member = Member(candidate=name, weight=1, architecture=predictor.architecture)
-    model = Model(developed.model.manifest.replaced(members=[member]), [predictor])
+    model = Model(developed.model.manifest.replaced(members=[member]), [predictor], developed.model.gauge)
     x = torch.from_numpy(tones(4 + 8 * LABEL[:10], seed=1) * 50 + 200)
     expected = model(x).detach()
     assert expected.argmax(1).tolist() == LABEL[:10].tolist()

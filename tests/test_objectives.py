@@ -32,6 +32,7 @@ PAIRS = [
     for name in OBJECTIVES
     for body in BODIES
     if name != "mae" or body in ("transformer", "small-transformer")
+    if name not in ("tstcc", "class-aware") or body != "adast-attention"  # TS-TCC reads the steps before attention
 ]
 EVERY_TRANSFORM = ViewPlan(transforms=dict.fromkeys(TRANSFORMS, 0.5) | {"permute": 5}, choose=4)
 

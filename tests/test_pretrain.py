@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 import fewlabel as fl
 from fewlabel.core.books import shipped
 from fewlabel.models.recipes import Book
-from fewlabel.objectives import PRETRAINING
+from fewlabel.objectives import ADAPTATION, PRETRAINING
 from fewlabel.objectives.byol import BYOL
 from fewlabel.objectives.simclr import SimCLR
 from fewlabel.workflows.job import Job
@@ -45,7 +45,10 @@ def encoder(tmp_path_factory):
 @pytest.mark.parametrize("kind", ["ecg", "eeg", "motion", "signal"])
 def test_every_shipped_recipe_is_sound_for_every_kind_of_signal(kind):
     books = [Book.named(name) for name in shipped()]
-    assert {book.recipe(method, kind).objective for book in books for method in book.methods} == set(PRETRAINING)
+    assert {book.recipe(method, kind).objective for book in books for method in book.methods} == {
+        *PRETRAINING,
+        *ADAPTATION,
+    }
 
 
 @pytest.mark.parametrize(

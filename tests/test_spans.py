@@ -15,7 +15,7 @@ from fewlabel.data.contract import infer_contract
 from fewlabel.data.heartbeats import find_beats
 from fewlabel.data.windows import Windows
 from fewlabel.readers.source import Channel, Header
-from fewlabel.report.verdict import verdict
+from fewlabel.report.findings import findings
 from fewlabel.workflows.job import Job
 
 HZ = {"W": 12, "N2": 6, "N3": 1.5, "R": 3}
@@ -170,7 +170,7 @@ def test_a_sleep_report_has_kappa_and_each_nights_agreement_but_names_no_night(n
 def test_the_verdict_names_the_classes_that_no_test_patient_has(sleep_run):
     assert "leaves out" not in sleep_run.verdict
     classes = [row | {"positives": 0} if row["name"] == "REM" else row for row in sleep_run.results["classes"]]
-    finding = verdict(sleep_run.results | {"classes": classes})[0]
+    finding = findings(sleep_run.results | {"classes": classes})[0]
     assert "The score leaves out REM, which no test patient has." in finding.detail
 
 

@@ -215,6 +215,7 @@ def test_the_adast_study_pairs_the_papers_three_sets_and_averages_over_the_pairs
 
 def test_the_command_lists_the_studies_and_prints_a_cost_without_writing(ecgs, tmp_path):
     assert [line.split()[0] for line in cli("study", "--list").stdout.splitlines()] == [
+        "adast",
         "ecg-ood",
         "simclr-vs-mae",
         "ts-tcc",

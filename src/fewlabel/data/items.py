@@ -183,10 +183,10 @@ class SheetJoin:
 
 
 def _shared_by_spans(table: pd.DataFrame) -> pd.DataFrame:
-    """A span with no patient, split or subgroup takes that of its recording's other rows."""
+    """A span with no patient or subgroup takes that of its recording's other rows."""
     if table["start"].isna().all():
         return table
-    facts = [name for name in table if name in ("patient", "split") or name.startswith(SUBGROUP)]
+    facts = [name for name in table if name == "patient" or name.startswith(SUBGROUP)]
     known = table[facts].mask(table[facts].eq(""))
     firsts = known.groupby([table["listing"], table["row"]], dropna=False).transform("first")
     return table.assign(

@@ -93,9 +93,9 @@ class Gauge(nn.Module):
     def _fit(self, features: Tensor, cues: Tensor, count: int) -> Self:
         self.mean.copy_(features.mean(0))
         self.usual.copy_(cues.median(0).values)
-        centred = (features - self.mean).double()
-        variances, directions = (it.flip(-1) for it in torch.linalg.eigh(centred.T @ centred / len(features)))
-        self.directions.zero_()[:, :count] = directions[:, :count]
+        _, sizes, directions = torch.linalg.svd(features - self.mean, full_matrices=False)
+        variances, count = sizes.square() / len(features), min(count, len(sizes))
+        self.directions.zero_()[:, :count] = directions[:count].T
         # All the other directions together count as much as the main ones.
         self.deviations.fill_(1)[:count] = variances[:count]
         self.deviations[-1] = variances[count:].sum() / max(count, 1)
