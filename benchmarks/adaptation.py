@@ -1,4 +1,4 @@
-"""Scores before and after `adapt`, on real pairs of domains. docs/elsewhere.md describes the data and the protocols.
+"""Scores before and after `adapt`, on real pairs of domains. docs/figures.md describes the data and the protocols.
 
 The target's labels only ever score. Run `har` on a quiet machine, since its time is reported.
 """

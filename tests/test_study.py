@@ -206,7 +206,9 @@ def test_the_adast_study_pairs_the_papers_three_sets_and_averages_over_the_pairs
     output, table = study(text, data, tmp_path, labels=sheets)
     scores = table.query("metric == 'macro_auroc'").pivot(index=["data", "test_on"], columns="method", values="value")
     assert len(scores) == 6
-    means = pd.DataFrame(output.results["grids"]["methods"]["scores"]).set_index(["data", "method", "metric"])
+    means = (
+        pd.DataFrame(output.results["grids"]["methods"]["scores"]).set_index(["data", "method", "metric"]).sort_index()
+    )
     mean = means.loc[("mean of pairs", "adast", "macro_auroc")].squeeze()
     assert [mean["mean"], mean["gain"]] == pytest.approx(
         [scores["adast"].mean(), (scores["adast"] - scores["source-only"]).mean()]

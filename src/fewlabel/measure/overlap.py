@@ -70,10 +70,10 @@ def overlap(first: Portrait, second: Portrait, seed: int = 0) -> tuple[Figures, 
     with progress_bar("Mapping", SEEDS) as advance:
         for turn in range(seed, seed + SEEDS):
             drawn = _map_of(first, second, turn, count)
-            halves = (larger.features[rows[:count]] for rows in _halves(larger, np.random.default_rng(turn)))
+            half, other = (larger.features[rows[:count]] for rows in _halves(larger, np.random.default_rng(turn)))
             maps.append(drawn)
             own.append(overlapping_index(*drawn.places))
-            reference.append(overlapping_index(*_laid_out(next(halves), next(halves), turn)))
+            reference.append(overlapping_index(*_laid_out(half, other, turn)))
             advance(1)
     figures: Figures = {}
     for name, values in (("overlap", own), ("overlap_reference", reference)):

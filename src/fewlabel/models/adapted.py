@@ -11,7 +11,7 @@ from fewlabel.data.development import Development
 from fewlabel.measure import metrics
 from fewlabel.measure.scores import Figures
 from fewlabel.models.adapter import Adapter
-from fewlabel.models.decision import activate, plain_thresholds
+from fewlabel.models.decision import activate, choose_thresholds, plain_thresholds, values_of
 from fewlabel.models.model import Member, Model
 from fewlabel.models.planner import FEWEST_STEPS, Planner
 from fewlabel.models.predictor import Predictor, item_means
@@ -42,8 +42,15 @@ def by_method(adapter: Adapter, model: Model, planner: Planner, checkpoints: Pat
 
     network, name = adapter.bench.untrained(), str(planner.settings.method)
     losses = adapter.run(network, planner.decide("adapt_steps", affordable), checkpoints=checkpoints)
+    data, thresholds = adapter.bench.development, plain_thresholds(model.task)
+    if model.task.kind == "multilabel":  # a half would call no rare label
+        kept = spread(np.arange(len(data.labelled)))
+        outputs = item_means(network, data.windows, data.labelled[kept], adapter.bench.device, "Setting thresholds")
+        thresholds = choose_thresholds(
+            model.task, values_of(model.task, outputs), data.truth[kept].round(), data.prevalence
+        )
     alone = _blended(model, {name: network}, 1.0)
-    alone.manifest = alone.manifest.replaced(thresholds=tuple(plain_thresholds(model.task)))
+    alone.manifest = alone.manifest.replaced(thresholds=tuple(thresholds))
     return Adapted(alone, network, {"Adapting": losses}, {"choice": "adapted", "reverse": None, "rebalanced": False})
 
 

@@ -92,7 +92,7 @@ class SelfTraining:
         return Restyle(change.view(len(data.contract.channels), -1), data.contract.samples)
 
     def students(self) -> Students:
-        """Only one class an item is voted on. With other labels, guesses taught the voters' faults and little else."""
+        """Only one class an item is voted on. With other labels, guesses mostly pass on the voters' faults."""
         data, predictors, outputs = self.adapter.bench.development, {}, {}
         votes, started = data.task.kind == "class", time.monotonic()
         if votes or self.tuned:
@@ -148,9 +148,8 @@ class _RocketStudent:
         def features(module: nn.Module, windows: Windows, items: Rows) -> Tensor:
             return item_means(module, windows, items, bench.device, "MiniRocket")
 
-        modules = [predictor.features] + [nn.Sequential(training.restyle, views, predictor.features)] * _views_of(
-            len(examples)
-        )
+        viewed = nn.Sequential(training.restyle, views, predictor.features)
+        modules = [predictor.features, *[viewed] * _views_of(len(examples))]
         with seeded(bench.seed("views"), bench.device):
             self.source = torch.cat([features(module, windows, examples[kept]) for module in modules])
         self.target = features(predictor.features, training.adapter.windows, training.items)
@@ -166,16 +165,12 @@ class _RocketStudent:
 
     def learn(self, guesses: Tensor | None) -> Tensor:
         """Fit the head to the source, and to `guesses` for the target if given. Returns its outputs on the target."""
-        bench, features, targets, fold = self.bench, [self.source], [self.targets], [self.fold]
+        bench, pieces = self.bench, [(self.source, self.targets, self.fold)]
         if guesses is not None:
-            features.append(self.target)
-            targets.append(guesses)
-            fold.append(torch.arange(len(guesses)) * bench.development.folds // len(guesses))
+            pieces.append((self.target, guesses, torch.arange(len(guesses)) * bench.development.folds // len(guesses)))
+        features, targets, fold = (torch.cat(it).to(bench.device) for it in zip(*pieces, strict=True))
         with seeded(bench.seed("head"), bench.device):
-            columns = (torch.cat(it).to(bench.device) for it in (features, targets, fold))
-            held_out = fit_head(
-                self.predictor.head, next(columns), next(columns), next(columns), bench.development.task.kind
-            )
+            held_out = fit_head(self.predictor.head, features, targets, fold, bench.development.task.kind)
         if guesses is None:
             self.held_out = held_out.cpu()
         return self.predictor.head(self.target).detach().cpu()

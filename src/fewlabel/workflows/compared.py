@@ -41,9 +41,8 @@ class Earlier:
     def of(cls, run: Output | PathLike) -> Self:
         folder = run.folder if isinstance(run, Output) else Path(run).expanduser()
         model = load_model(folder)
-        folder = (
-            folder.resolve().parent if folder.resolve().name == "model" and not (folder / "model").is_dir() else folder
-        )
+        if folder.resolve().name == "model" and not (folder / "model").is_dir():
+            folder = folder.resolve().parent
         return cls(folder, model, Home.load(folder))
 
     @property
