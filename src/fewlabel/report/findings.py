@@ -208,6 +208,10 @@ def _gain(results: Figures) -> Finding:
         "no clear difference": "Adaptation did not clearly help.",
         "too few patients": "There are too few test patients to tell whether adaptation helped.",
     }[measured["outcome"]]
+    if metric == "macro_auroc" and measured["outcome"] == "no clear difference":
+        low, high = (measured["gain"]["macro_f1"][it] or 0 for it in ("low", "high"))
+        if low > 0 or high < 0:
+            headline = f"Adaptation made its calls {'better' if low > 0 else 'worse'}, with no clear change in ranking."
     whom = f"{people(measured['after']['patients'])} whom adaptation never saw"
     if measured["within_patient"]:
         headline = "The gain for other people is unmeasured."
