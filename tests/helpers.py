@@ -25,6 +25,12 @@ from fewlabel.nets.layers import Standardise
 
 CPU = torch.device("cpu")
 QUICK = fl.Settings(
+    folds=1,
+    context_windows=1,
+    described_windows=2000,
+    trees=8,
+    beat_scratch_steps=0,
+    student_steps=0,
     rocket_features=336,
     rocket_stride=2,
     pretrain_steps=12,
@@ -78,6 +84,15 @@ def tones(pitch, seed=0, channels=2, samples=128):
     return (clean + rng.normal(0, 0.3, clean.shape)).astype(np.float32)
 
 
+def heartbeats(times, t_wave=0.3, samples=500, seed=0, rate=100):
+    """(2, samples): a spike at each of `times`, in seconds, then a T wave of that height, on a wandering level."""
+    rng, time = np.random.default_rng(seed), np.arange(samples) / rate
+    since = time - np.asarray(times)[:, None]
+    wave = (np.exp(-((since / 0.02) ** 2)) + t_wave * np.exp(-(((since - 0.26) / 0.06) ** 2))).sum(0)
+    level = 0.2 * np.sin(time + rng.uniform(0, 6))
+    return (np.outer([1, 0.6], wave) + level + rng.normal(0, 0.02, (2, samples))).astype(np.float32)
+
+
 def tone_cohort(seed, *, people="p", classes=("low", "mid", "high"), count=60, gain=1.0, labelled=True, **columns):
     """Patients with three items each, whose class is their pitch."""
     kinds = np.arange(count) % len(classes)
@@ -109,6 +124,16 @@ def page_text(path):
     """The page, with the text of its plots."""
     page = path.read_text()
     return re.sub(r'base64,([^"]+)', lambda match: base64.b64decode(match[1]).decode(), page)
+
+
+def assert_exports(module, x, folder):
+    """onnxruntime gives the module's own outputs, for another batch size than it was exported with."""
+    import onnxruntime
+
+    x, path, shapes = torch.as_tensor(x), folder / "model.onnx", ({0: torch.export.Dim("batch")},)
+    torch.onnx.export(module.eval(), (x[:3],), path, input_names=["x"], dynamic_shapes=shapes, verbose=False)
+    (exported,) = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
+    np.testing.assert_allclose(exported, module(x).detach(), atol=2e-3)
 
 
 def quick_fit(cohort, out, **options):

@@ -62,18 +62,17 @@ def test_a_timed_run_writes_a_plan_in_steps_that_repeats_it(tmp_path):
 def test_an_interrupted_run_goes_on_to_the_same_model(ecgs, ecg_run, tmp_path, monkeypatch):
     supervise = Budgeted.supervise
 
-    def stop_before_fine_tuning(bench, start, steps, folds, title, **options):
-        if "fine-tuned" in title:
+    def stop_before_fine_tuning(bench, start, stage, *others):
+        if stage == "finetune":
             raise KeyboardInterrupt
-        return supervise(bench, start, steps, folds, title, **options)
+        return supervise(bench, start, stage, *others)
 
     cohort = fl.load(ecgs, ecgs / "labels.csv")
     with monkeypatch.context() as patch:
         patch.setattr(Budgeted, "supervise", stop_before_fine_tuning)
         with pytest.raises(KeyboardInterrupt):
             quick_fit(cohort, tmp_path)
-    with pytest.raises(fl.UserError, match="unfinished"):
-        fl.load_model(tmp_path)
+    assert not fl.Run(tmp_path).finished
     with pytest.raises(fl.UserError, match="holds another run"):
         quick_fit(cohort, tmp_path, seed=1)
     assert model_files(quick_fit(cohort, tmp_path).folder) == model_files(ecg_run)
@@ -122,7 +121,7 @@ def test_five_labels_are_enough_to_finish_and_too_few_to_claim_anything(tmp_path
         fl.from_arrays(tones([3, 9, 3, 9, 3], channels=1, samples=9), label=label, patient=range(5)), tmp_path
     )
     assert run.results["pretraining"]["outcome"] == "too few patients"
-    assert run.results["data"]["test"] == {"items": 1, "patients": 1}
+    assert run.results["data"]["test"] == {"items": 1, "patients": 1, "folds": 0}
 
 
 def test_what_is_passed_on_names_no_patient_or_file(ecg_run):

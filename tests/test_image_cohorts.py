@@ -144,7 +144,7 @@ def test_one_padding_tile_links_no_patients_and_one_large_tiff_is_no_slide(tmp_p
         pixels = texture(*[1030 if patient == 0 else 64] * 2, patient)
         write_image(tmp_path / f"{patient}/a.tif", pixels, dpi=(50800, 50800))
     files = [f"{patient}/{name}" for patient in range(10) for name in ("edge.png", "a.tif")]
-    job = job_for(tmp_path, {"file": files, "label": list("ab" * 10)}, patient_from="folder")
+    job = job_for(tmp_path, {"file": files, "label": list("ab" * 10)}, patient_from="folder", folds=1)
     assert (len(job.split.test), len(job.split.development)) == (4, 16)
     assert not any(it.is_slide for part in (job.split.test, job.split.development) for it in part.pictures)
 

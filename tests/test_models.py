@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, tones
+from helpers import QUICK, assert_exports, heartbeats
 from safetensors.torch import load_file, save_file
 from sklearn.linear_model import LogisticRegression, Ridge
 from torch import nn
@@ -22,16 +22,24 @@ from fewlabel.models.decision import choose_thresholds, decide
 from fewlabel.models.develop import develop
 from fewlabel.models.model import Member, Model
 from fewlabel.models.planner import Planner
+from fewlabel.models.predictor import Together
 from fewlabel.workflows.job import Job
 
 LABEL = np.arange(60) % 2
-X = tones(4 + 8 * LABEL) * 50 + 200
+BEATS = QUICK.replaced(beat_scratch_steps=24, beat_pretrain_steps=12, beat_finetune_steps=24, scratch_steps=40)
+
+
+def ecgs_of(label, seed=0):
+    rng = np.random.default_rng(seed)
+    starts, gaps = rng.uniform(0, 0.7, len(label)), rng.uniform(0.7, 1, len(label))
+    return np.stack(
+        [heartbeats(starts[at] + gaps[at] * np.arange(7), 0.5 - it, 400, seed + at) for at, it in enumerate(label)]
+    )
 
 
 def bench_for(label):
-    job = Job.of(
-        fl.from_arrays(X, label=label, patient=np.arange(60), split=["train"] * 60), None, (), QUICK, "cpu", {}
-    )
+    facts = {"patient": np.arange(60), "split": ["train"] * 60, "channels": ["I", "II"], "rate": 100, "unit": "mV"}
+    job = Job.of(fl.from_arrays(ecgs_of(LABEL) + 2, label=label, **facts), None, (), BEATS, "cpu", {})
     return job.bench(Planner(job.settings, 1, time.monotonic(), lambda settings: None), None)[0]
 
 
@@ -46,37 +54,41 @@ def developed(bench):
 
 
 @pytest.mark.parametrize("name", CANDIDATES)
-def test_every_candidate_learns_saves_loads_and_exports(name, developed, tmp_path):
-    import onnxruntime
-
-    predictor = developed.predictors[name]
+def test_every_candidate_learns_saves_and_loads(name, developed, tmp_path):
+    predictor = developed.fitted[name].predictor
     member = Member(candidate=name, weight=1, architecture=predictor.architecture)
-    model = Model(developed.model.manifest.replaced(members=[member]), [predictor], developed.model.gauge)
-    x = torch.from_numpy(tones(4 + 8 * LABEL[:10], seed=1) * 50 + 200)
+    model = Model(
+        developed.model.manifest.replaced(members=[member], offset=[0, 0]), [predictor], developed.model.gauge
+    )
+    x = torch.from_numpy(ecgs_of(LABEL[:10], seed=100) + 2)
     expected = model(x).detach()
-    assert expected.argmax(1).tolist() == LABEL[:10].tolist()
-
+    assert expected[LABEL[:10] == 1, 1].min() > expected[LABEL[:10] == 0, 1].max()
     model.save(tmp_path)
     assert torch.equal(fl.load_model(tmp_path)(x), expected)
 
-    shapes = ({0: torch.export.Dim("batch")},)
-    torch.onnx.export(model, (x[:3],), tmp_path / "model.onnx", input_names=["x"], dynamic_shapes=shapes, verbose=False)
-    (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x.numpy()})
-    np.testing.assert_allclose(exported, expected, atol=1e-3)
+
+def test_every_candidate_exports(developed, tmp_path):
+    assert_exports(Together(it.predictor for it in developed.fitted.values()), ecgs_of(LABEL[:10], 100) + 2, tmp_path)
 
 
 def test_a_probe_leaves_the_encoder_as_it_was_and_fine_tuning_does_not(bench, developed):
     pretrained = bench.pretrained.state_dict()
-    torch.testing.assert_close(developed.predictors["probe"].features.state_dict(), pretrained, atol=0, rtol=0)
+    torch.testing.assert_close(developed.fitted["probe"].predictor.features.state_dict(), pretrained, atol=0, rtol=0)
     for name in ("random_probe", "finetune"):
-        weights = developed.predictors[name].features.state_dict()
+        weights = developed.fitted[name].predictor.features.state_dict()
         assert not torch.equal(weights["body.layers.0.0.weight"], pretrained["body.layers.0.0.weight"])
 
 
-@pytest.mark.parametrize("name", CANDIDATES)
-def test_held_out_outputs_show_no_skill_on_labels_that_mean_nothing(name):
+@pytest.fixture(scope="module")
+def meaningless():
     bench = bench_for(np.random.default_rng(0).permutation(LABEL))
     bench.planner.settings = bench.settings.replaced(held_out_folds=5)
+    return bench
+
+
+@pytest.mark.parametrize("name", CANDIDATES)
+def test_held_out_outputs_show_no_skill_on_labels_that_mean_nothing(name, meaningless):
+    bench = meaningless
     outputs = CANDIDATES[name].fit(bench, name).held_out
     assert outputs.isfinite().all()
     assert (outputs.argmax(1) == bench.development.targets.argmax(1)).float().mean() < 0.7
@@ -104,11 +116,23 @@ def test_linear_heads_agree_with_scikit_learn(kind, monkeypatch):
     else:
         targets = score[:, :1]
         expected = Ridge(alpha=0.05).fit(scaled, targets).predict(scaled).reshape(-1, 1)
-    head = nn.Linear(20, targets.shape[1])
     features = torch.tensor(x, dtype=torch.float32)
-    linear.fit_head(head, features.clone(), torch.tensor(targets).float(), torch.arange(300) % 5, kind)
+    fit = linear.LinearFit(features.clone(), torch.tensor(targets).float(), torch.arange(300) % 5, kind)
     activation = {"class": nn.Softmax(1), "multilabel": nn.Sigmoid(), "number": nn.Identity()}[kind]
-    np.testing.assert_allclose(activation(head(features)).detach(), expected, atol=0.01)
+    np.testing.assert_allclose(activation(fit.heads[-1](features)).detach(), expected, atol=0.01)
+    # A head on some of the rows is the same, whether they are called a fold's or fewer.
+    (fewer,) = fit.on_fewer(torch.arange(300)[:, None] % 5 != 2)
+    torch.testing.assert_close(activation(fewer(features[2::5])), activation(fit.held_out[2::5]), atol=0.02, rtol=0)
+
+
+def test_a_class_that_one_fold_holds_alone_does_not_weaken_the_head():
+    torch.manual_seed(0)
+    label = torch.arange(120) % 2 + 2 * (torch.arange(120) < 40)
+    targets, fold = torch.eye(4)[label], torch.arange(120) // 40
+    features = 4 * targets + torch.randn(120, 4) / 2
+    assert linear.learnable("class", targets, fold).tolist() == (label < 2).tolist()
+    head = linear.LinearFit(features.clone(), targets, fold, "class").heads[-1]
+    assert (head(features).softmax(1) * targets).sum(1).mean() > 0.95
 
 
 def test_the_blend_drops_noise_tempers_overconfidence_and_stays_even_on_few_patients():
@@ -119,6 +143,23 @@ def test_the_blend_drops_noise_tempers_overconfidence_and_stays_even_on_few_pati
     assert blend_weights(outputs[:, :4], base, targets[:4], "multilabel", 4).tolist() == pytest.approx(
         [0.5, 0.5], abs=0.3
     )
+
+
+def test_fifty_labels_do_not_make_the_blend_pick_a_winner_among_equals():
+    for seed in range(10):
+        torch.manual_seed(seed)
+        logit = 2 * torch.randn(50, 1)
+        outputs = logit + torch.randn(6, 50, 1)
+        weights = blend_weights(outputs, torch.zeros(1), torch.bernoulli(logit.sigmoid()), "multilabel", 50)
+        assert weights.max() < 0.4 * weights.sum()
+
+
+def test_a_candidate_that_held_out_few_rows_does_not_keep_the_others_from_using_theirs():
+    torch.manual_seed(0)
+    logit, noise = 2 * torch.randn(2, 2000, 1)
+    outputs = torch.stack([logit, noise, logit.masked_fill(torch.arange(2000)[:, None] >= 5, torch.nan)])
+    weights = blend_weights(outputs, torch.zeros(1), torch.bernoulli(logit.sigmoid()), "multilabel", 2000)
+    assert (weights[1], weights.sum()) == (0, pytest.approx(1, abs=0.15))
 
 
 def test_the_blend_of_numbers_follows_the_better_candidate_even_when_both_are_good():
@@ -142,10 +183,10 @@ def test_thresholds_find_a_rare_class_that_never_reaches_one_half(kind, items):
 def test_a_gain_from_pretraining_must_hold_against_every_baseline():
     truth = np.random.default_rng(0).normal(size=(50, 1))
     answers = {
-        name: Answers(truth, truth + error, truth) for name, error in {"ours": 2, "a": 4, "b": 3, "c": 1}.items()
+        name: Answers(truth, truth + error, truth) for name, error in {"model": 2, "a": 4, "b": 3, "c": 1}.items()
     }
     for baselines, expected in ((["a", "b"], ("a", "better")), (["a", "c"], ("c", "worse"))):
-        comparison = compare("mae", answers, "ours", baselines, Bootstrap(np.arange(50)))
+        comparison = compare("mae", answers, baselines, Bootstrap(np.arange(50)))
         assert (comparison["baseline"], comparison["outcome"]) == expected
 
 

@@ -23,6 +23,7 @@ from fewlabel.workflows import demo
 from fewlabel.workflows.simulate_tissue import simulate_patches
 
 TINY = fl.Settings(
+    folds=1,
     encoder="test_resnet",
     weights="random",
     view_size=32,

@@ -234,7 +234,7 @@ def test_a_collapsed_encoder_is_reported_and_never_used(tmp_path, monkeypatch):
 
     run = quick_fit(cohort(), tmp_path / "run", settings=QUICK.replaced(pretrain_steps=90))
     assert "the encoder collapsed" in run.verdict
-    assert set(run.results["candidates"]) == {"minirocket", "random_probe", "scratch"}
+    assert set(run.results["candidates"]) == {"trees", "linear", "minirocket", "random_probe", "scratch"}
     assert run.results["test"]["macro_f1"]["value"] > 0.9
 
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from fewlabel.workflows.shift import shift as shift
     from fewlabel.workflows.similar import similar as similar
     from fewlabel.workflows.study import study as study
+    from fewlabel.workflows.suggest import suggest as suggest
 
 # Each is imported on first use, so that `fewlabel --help` does not wait for torch.
 _HOMES = {
@@ -63,6 +64,7 @@ _HOMES = {
     "shift": "workflows.shift",
     "similar": "workflows.similar",
     "study": "workflows.study",
+    "suggest": "workflows.suggest",
 }
 __all__ = list(_HOMES)
 

@@ -1,4 +1,4 @@
-"""The commands that use an encoder's features and need no labels: embed, cluster and similar."""
+"""The commands that use an encoder's features and need no labels: embed, suggest, cluster and similar."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -48,6 +48,38 @@ def embed(
     items, width = fewlabel.embed(**o.keywords(locals())).vectors.shape
     if not quiet:
         print(printable(f"Wrote {items:,} rows of {width:,} features to {out}"))
+
+
+def suggest(
+    model: Model,
+    data: o.Data,
+    count: Annotated[int, Option(help="How many items to label.")],
+    out: Annotated[Path, Option(help="The CSV to write, and then to fill in.")],
+    labels: o.Sheets = None,
+    timeline: Annotated[
+        bool | None, Option(help="Suggest windows of recordings, or whole ones. Left out, as the labels so far are.")
+    ] = None,
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+    file_column: o.FileColumn = None,
+    label_column: o.LabelColumn = None,
+    patient_column: o.PatientColumn = None,
+    domain_column: o.DomainColumn = None,
+    subgroup: o.Subgroup = None,
+    patient_from: o.PatientFrom = None,
+    one_file_per_patient: o.OneFilePerPatient = None,
+    stage_codes: o.StageCodes = None,
+    channel_map: o.ChannelMap = None,
+    rate: o.Rate = None,
+    unit: o.Unit = None,
+    mpp: o.Mpp = None,
+    undrawn: o.Undrawn = None,
+    include: o.Include = None,
+    exclude: o.Exclude = None,
+) -> None:
+    """Choose what to label next, as a sheet to fill in."""
+    fewlabel.suggest(**o.keywords(locals()))
 
 
 def cluster(

@@ -49,7 +49,7 @@ def demo(
 def fit_or_inspect(
     context: typer.Context,
     data: o.Data,
-    labels: o.Labels = None,
+    labels: o.Sheets = None,
     out: Annotated[Path | None, Option(help="For fit, the run's folder. For inspect, a CSV of the files.")] = None,
     unlabelled: o.Unlabelled = None,
     minutes: o.Minutes = None,
@@ -57,6 +57,7 @@ def fit_or_inspect(
     method: o.Method = None,
     recipe: o.Recipe = None,
     label_fraction: o.LabelFraction = None,
+    folds: o.Folds = None,
     task: o.Task = None,
     hold_out: o.HoldOut = None,
     settings: o.SettingsFile = None,
@@ -266,7 +267,7 @@ def pretrain(
     _print(f"\nReport: {fewlabel.pretrain(**o.keywords(locals())).report}", quiet)
 
 
-for command in (explore.embed, explore.cluster, explore.similar):
+for command in (explore.embed, explore.suggest, explore.cluster, explore.similar):
     app.command()(command)
 
 

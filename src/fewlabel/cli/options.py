@@ -27,12 +27,13 @@ Data = Annotated[
 Run = Annotated[Path, Argument(metavar="RUN", help="The folder that fit or adapt wrote, or its model folder.")]
 Folder = Annotated[Path, Option(help="The folder for the results and their report.")]
 Labels = Annotated[Path | None, Option(help="The label sheet: CSV, TSV or Excel.")]
+Sheets = Annotated[list[Path] | None, Option(help="The label sheet: CSV, TSV or Excel. May be repeated.")]
 Unlabelled = Annotated[list[Path] | None, Option(help="A folder of other people's recordings. May be repeated.")]
 Minutes = Annotated[float | None, Option(help="The time budget. Chosen from the data's size if left out.")]
 Encoder = Annotated[
     str | None,
     Option(
-        help="Signals: compact, xresnet1d50, tstcc or transformer. Images: a timm model, a hub model or "
+        help="Signals: compact, small, xresnet1d50, tstcc or transformer. Images: a timm model, a hub model or "
         "a file of weights. For fit, also a folder that pretrain or fit wrote."
     ),
 ]
@@ -45,6 +46,9 @@ Timeline = Annotated[
     bool | None, Option(help="A row for each window of a recording, or tile of a slide. Left out, long ones get that.")
 ]
 LabelFraction = Annotated[float | None, Option(help="Keep this share of the development labels, by class.")]
+Folds = Annotated[
+    int | None, Option(help="Cross-validate by patient. Left out: 5 with under 150 labelled patients. 1: a test part.")
+]
 Task = Annotated[str | None, Option(help="class, multilabel or number. Read from the labels if left out.")]
 SettingsFile = Annotated[Path | None, Option(help="A TOML file, such as an earlier run's settings.toml.")]
 Seed = Annotated[int | None, Option(help="Seeds the split and all training. 0 if left out.")]

@@ -75,6 +75,7 @@ class Settings(Strict):
     task: TaskKind | None = None
     label_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     test_one_in: Annotated[int, Field(ge=2, le=100)] | None = None
+    folds: Annotated[int, Field(ge=1, le=100)] | None = None
     channels: Names | None = None
     rate: Positive | None = None
     window: Positive | None = None
@@ -100,6 +101,9 @@ class Settings(Strict):
     probe_size: Annotated[int, Field(ge=16, le=2048)] | None = None
     probe_turns: dict[StartName, Literal[1, 2, 4, 8]] | None = None
 
+    context_windows: Annotated[int, Field(ge=0, le=10)] | None = None
+    described_windows: Annotated[int, Field(ge=100)] | None = None
+    trees: Annotated[int, Field(ge=4, le=2000)] | None = None
     rocket_features: Annotated[int, Field(ge=84, le=100_000)] | None = None
     rocket_stride: PositiveInt | None = None
     encoder: str | None = None
@@ -117,6 +121,10 @@ class Settings(Strict):
     held_out_folds: Annotated[int, Field(ge=1, le=5)] | None = None
     scratch_steps: PositiveInt | None = None
     finetune_steps: PositiveInt | None = None
+    beat_scratch_steps: NonNegativeInt | None = None
+    beat_pretrain_steps: NonNegativeInt | None = None
+    beat_finetune_steps: NonNegativeInt | None = None
+    student_steps: NonNegativeInt | None = None
     adapt_steps: PositiveInt | None = None
 
     data: Reading = Reading()

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Literal
 
-Kind = Literal["ecg", "eeg", "motion", "signal", "image"]
+Kind = Literal["ecg", "eeg", "motion", "signal", "image", "beat"]  # the last is an ECG's median beat
 
 LEADS = ("I", "II", "III", "aVR", "aVL", "aVF", "V1", "V2", "V3", "V4", "V5", "V6")
 ALIASES = {lead.casefold(): lead for lead in LEADS} | {"di": "I", "dii": "II", "diii": "III"}

@@ -17,7 +17,7 @@ from fewlabel.data.catalogue import Listing
 from fewlabel.data.channels import channel_key
 from fewlabel.data.conform import Decoded
 from fewlabel.data.contract import Contract
-from fewlabel.data.items import NO_FILE, Sheet, SheetJoin, annotated, recordings_in, spelling
+from fewlabel.data.items import NO_FILE, SheetJoin, annotated, recordings_in, spelling
 from fewlabel.data.masks import marked
 from fewlabel.data.part import Part
 from fewlabel.data.patients import fill_patients
@@ -26,6 +26,7 @@ from fewlabel.data.recording import Recording
 from fewlabel.data.store import decode
 from fewlabel.readers.labels import Found
 from fewlabel.readers.marks import Marks
+from fewlabel.readers.sheet import Sheet
 from fewlabel.readers.source import Channel, Header, ImageFile
 
 MOST_FLAT_PATCH = 2048  # pixels along a side: among patches, so small a TIFF with no pyramid is one more

@@ -54,6 +54,10 @@ class Contract(Strict):
     def is_image(self) -> bool:
         return self.kind == "image"
 
+    def of_beats(self, samples: int) -> "Contract":
+        """That of the median beats of these ECGs, whose level is already set."""
+        return self.replaced(kind="beat", samples=samples)
+
     def step(self, header: Header) -> float:
         """How many of an image's pixels go to one of the model's. Raises `UnusableFile` if that is not known."""
         if not header.width:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fewlabel.core.errors import UserError
-from fewlabel.core.seeds import lots
+from fewlabel.core.seeds import lots, seed_for
 from fewlabel.core.settings import Settings
 from fewlabel.data.contract import Contract
 from fewlabel.data.part import Part
@@ -26,13 +26,17 @@ from fewlabel.data.windows import Rows, Windows
 from fewlabel.readers.sheet import NO_FINDING
 
 FEWEST_LABELS = 4
+FEWER_SHARES, FEWER_DRAWS = (1 / 16, 1 / 8, 1 / 4, 1 / 2), 3  # of the labels, for the curve of what they are worth
 CHANCE_AGREEMENT = 0.01  # of every patient's slides, were their labels unrelated
 OTHERS_TO_ONE, FEWEST_OTHERS = 3, 500  # windows without an object, beside those with one
 
 
 @dataclass(frozen=True)
 class Development:
-    """`truth` (labelled, outputs), `person` and `fold` have a row for each of the items `labelled`."""
+    """`truth` (labelled, outputs), `person` and `fold` have a row for each of the items `labelled`.
+
+    If there is a `given_pool`, pretraining sees that instead of all the items.
+    """
 
     part: Part
     contract: Contract
@@ -44,6 +48,7 @@ class Development:
     fold: NDArray[np.intp]
     folded_by: Literal["patients", "blocks of items"]
     settings: Settings
+    given_pool: Windows | None = None
 
     @classmethod
     def of(cls, part: Part, contract: Contract, settings: Settings, task: Task | None = None) -> Self:
@@ -109,10 +114,20 @@ class Development:
     @cached_property
     def pool(self) -> Windows:
         """What pretraining and scaling see."""
+        if self.given_pool:
+            return self.given_pool
         pool = self.part.pool()
         if pool is self.part and not self.contract.is_image:
             return self.windows
         return pretraining_windows(pool, self.contract, self.settings)
+
+    @cached_property
+    def fewer(self) -> NDArray[np.bool_]:
+        """(shares, draws, labelled): which labels each of `FEWER_SHARES` keeps, by class, and nested in each draw."""
+        stratum = strata(self.part.table["label"].iloc[self.labelled].tolist(), self.task.kind)
+        rng = np.random.default_rng(seed_for(self.settings.seed, "fewer"))
+        draws = rng.random((1 if self.of_slides else FEWER_DRAWS, len(stratum)))
+        return np.array([[_share_of(lot, stratum, share) for lot in draws] for share in FEWER_SHARES])
 
     @cached_property
     def of_slides(self) -> bool:
@@ -176,11 +191,15 @@ class Development:
         return self.windows.apart(), rows, np.searchsorted(self.labelled, self.windows.item[rows])
 
 
-def _kept(table: pd.DataFrame, settings: Settings) -> pd.Series:
-    """Which labels `label_fraction` keeps: that share of each class, and all that a smaller fraction would."""
-    lot = pd.Series(lots(settings.seed, "labels", table.index), index=table.index)
-    by_class = lot.groupby(strata(table["label"].tolist(), settings.task))
-    return by_class.rank() <= (settings.label_fraction * by_class.transform("size")).round().clip(lower=1)
+def _kept(table: pd.DataFrame, settings: Settings) -> NDArray[np.bool_]:
+    lot = np.array(lots(settings.seed, "labels", table.index))
+    return _share_of(lot, strata(table["label"].tolist(), settings.task), settings.label_fraction)
+
+
+def _share_of(lot: np.ndarray, stratum: NDArray[np.intp], share: float) -> NDArray[np.bool_]:
+    """That share of each stratum, and all that a smaller share would keep."""
+    by_class = pd.Series(lot).groupby(stratum)
+    return (by_class.rank() <= (share * by_class.transform("size")).round().clip(lower=1)).to_numpy()
 
 
 def _folds(table: pd.DataFrame, settings: Settings) -> NDArray[np.intp]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -14,9 +13,8 @@ from fewlabel.data.catalogue import Listing, unreadable
 from fewlabel.data.matching import FileMatcher
 from fewlabel.data.spans import in_epochs, with_times
 from fewlabel.readers import FORMATS
-from fewlabel.readers.sheet import DOMAIN, SUBGROUP, name_of, read_sheet
+from fewlabel.readers.sheet import DOMAIN, SUBGROUP, Sheet, name_of, read_sheet
 
-Sheet: TypeAlias = Path | pd.DataFrame
 NOT_FOUND = "not found"
 NO_FILE = -1
 MOST_LOST = 0.2  # the share of the recordings that may be unusable

@@ -11,9 +11,9 @@ from fewlabel.core.progress import progress_bar
 from fewlabel.core.settings import Reading
 from fewlabel.data.catalogue import Listing, unreadable
 from fewlabel.data.conventions import settle
-from fewlabel.data.items import NO_FILE, Sheet
+from fewlabel.data.items import NO_FILE
 from fewlabel.readers.marks import Marks, NoMarks, read_marks
-from fewlabel.readers.sheet import NO_FINDING, read_sheet
+from fewlabel.readers.sheet import NO_FINDING, Sheet, read_sheet, sheet_files
 from fewlabel.readers.source import Header
 
 SAME_SHAPE = 0.02
@@ -21,7 +21,7 @@ SAME_SHAPE = 0.02
 
 def mask_files(sheet: Sheet, reading: Reading, data: Path) -> dict[str, Path]:
     """The file that each cell of the sheet's mask column names: under `data`, beside the sheet, or beside `data`."""
-    roots = [data, *([sheet.parent] if isinstance(sheet, Path) else []), data.resolve().parent]
+    roots = [data, *(it.parent for it in sheet_files(sheet)), data.resolve().parent]
     names = set(read_sheet(sheet, reading).get("mask", ())) - {""}
     places = {name: [root / name.replace("\\", "/") for root in roots] for name in names}
     return {name: next(filter(Path.is_file, paths), paths[0]).absolute() for name, paths in places.items()}
@@ -30,8 +30,12 @@ def mask_files(sheet: Sheet, reading: Reading, data: Path) -> dict[str, Path]:
 def marked(
     table: pd.DataFrame, listings: Sequence[Listing], files: Mapping[str, Path], undrawn: str | None
 ) -> tuple[pd.DataFrame, dict[str, Marks]]:
-    """The items, each labelled with the classes that its mask has, and the marks by `mask`, which becomes a hash."""
-    table, found = table.copy(), {}
+    """The items, each labelled with the classes that its mask has, and the marks by `mask`, which becomes a hash.
+
+    `mask_file` keeps where each is.
+    """
+    paths = {name: str(path) for name, path in files.items() if name.casefold() != NO_FINDING}
+    table, found = table.assign(mask_file=table["mask"].map(lambda name: paths.get(name, name))), {}
     rows = table[table["mask"].ne("") & table["problem"].eq("") & table["listing"].ne(NO_FILE)]
     with progress_bar("Reading masks", len(rows)) as advance:
         for index, name, listing in zip(rows.index, rows["mask"], rows["listing"], strict=True):

@@ -53,6 +53,14 @@ class Recording:
             raise UnusableFile("outside the signal: most of the span lies in a gap, or after the end")
         return Recording(tuple(pieces), self)
 
+    def around(self, piece: Stretch) -> tuple[NDArray[np.float32], int]:
+        """All the unbroken values that one of its stretches was cut from, and where it starts in them."""
+        if self.part_of is None:
+            return piece.values, 0
+        whole = self.part_of.stretches[bisect_right(self.part_of.stretches, piece.onset, key=attrgetter("end"))]
+        values, offset = self.part_of.around(whole)
+        return values, offset + piece.onset - whole.onset
+
     def tiles(self, window: int) -> list[tuple[int, int]]:
         """The start and end of each whole multiple of `window` from the start, where half of it or more has signal."""
         return [

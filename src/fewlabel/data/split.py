@@ -24,6 +24,8 @@ from fewlabel.data.task import class_key, strata
 from fewlabel.readers.sheet import DOMAIN
 
 FIFTHS = 5
+ENOUGH_TESTED = 30  # patients
+FEWEST_TO_FOLD = 8  # labels that each fold must leave to learn from
 SEEN = "seen by the encoder"
 COPY = "copy: its patient shares a signal with a test patient"
 SPLITS = {
@@ -38,7 +40,8 @@ SPLITS = {
 class Split:
     """Each part's table gains `person`, which is equal for items of one patient or of patients who share a signal.
 
-    `held_out` has the labelled items of the domains that were kept from both other parts.
+    `held_out` has the labelled items of the domains that were kept from both other parts. Under cross-validation the
+    test part is empty, and the development part has each item's `fold`, of so many `folds`: -1 if it is never tested.
     """
 
     contract: Contract
@@ -46,10 +49,24 @@ class Split:
     test: Part
     left_out: pd.DataFrame
     held_out: Part | None = None
+    folds: int = 0
 
     @property
     def outside(self) -> Part:
         return self.held_out or self.test.emptied()
+
+    @property
+    def scored(self) -> Part:
+        """All items that some model is tested on."""
+        table = self.development.table
+        return self.development.where(table["fold"].ge(0) & table["label"].ne("")) if self.folds else self.test
+
+    def without(self, fold: int) -> "Split":
+        """With that fold's labelled items as the test part, and its patients and their copies gone from the rest."""
+        table = self.development.table
+        own = table["fold"].eq(fold)
+        rest = self.development.where(~own & ~_copies_of(own, table))
+        return Split(self.contract, rest, self.development.where(own & table["label"].ne("")), self.left_out[:0])
 
     def causes(self) -> dict[str, int]:
         """How many items were left out, by the part of the reason that a shared report may show."""
@@ -57,7 +74,12 @@ class Split:
 
 
 def split_cohort(
-    cohort: Cohort, settings: Settings, unlabelled: Sequence[Cohort] = (), inherited: Inheritance | None = None
+    cohort: Cohort,
+    settings: Settings,
+    unlabelled: Sequence[Cohort] = (),
+    inherited: Inheritance | None = None,
+    *,
+    may_fold: bool = False,
 ) -> Split:
     """Decode and divide `cohort`. The `unlabelled` cohorts are stated to hold other people.
 
@@ -75,6 +97,9 @@ def split_cohort(
     usable, items, left_out = inside, inside.table, pd.concat([left_out, unscored_outside])
     memory = inherited.seen if inherited else Seen()
     seen = memory.includes(items).groupby(items["person"]).transform("any")
+    fold = _folds(items, settings, seen, memory) if may_fold else pd.Series(-1, items.index)
+    if folds := int(fold.max()) + 1:
+        return _folded(Split(contract, usable, usable.emptied(), left_out, outside, folds), fold, unlabelled)
     splits = _strictest(items) if items["split"].any() else _drawn(items, settings, seen, memory)
     usable = Part(items.assign(split=splits), usable.signals)
     tested = splits == "test"
@@ -86,20 +111,58 @@ def split_cohort(
     }
     problem = pd.Series(np.select(list(reasons.values()), list(reasons), ""))
     unscored = tested & problem.ne("")
-    # A copy in another format or size does not link two patients, so it is sought here.
-    copies = pd.Series(resembles(items["sketch"].tolist(), set(items["sketch"][tested])) & ~tested)
-    copies = copies.groupby(items["person"]).transform("any")
+    copies = _copies_of(tested, items)
     lost = [left_out, items.assign(problem=problem)[unscored], items.assign(problem=COPY)[copies]]
 
-    parts = [usable.where(~tested & ~copies)]
-    for extra in unlabelled:
-        part, refused = other_people(
-            *extra.decoded(contract), extra, pd.concat([usable.table, outside.table, left_out])
+    others, refused = _from_folders(unlabelled, contract, pd.concat([usable.table, outside.table, left_out]))
+    development, test = Part.joined([usable.where(~tested & ~copies), *others]), usable.where(tested & ~unscored)
+    return Split(contract, development, test, pd.concat([*lost, *refused], ignore_index=True), outside)
+
+
+def _copies_of(chosen: pd.Series | NDArray[np.bool_], table: pd.DataFrame) -> pd.Series:
+    """The items of others who have a copy of a `chosen` one. In another format or size, it links no two patients."""
+    copies = pd.Series(resembles(table["sketch"].tolist(), set(table["sketch"][chosen])) & ~chosen)
+    return copies.groupby(table["person"]).transform("any")
+
+
+def _from_folders(
+    unlabelled: Sequence[Cohort], contract: Contract, known: pd.DataFrame
+) -> tuple[list[Part], list[pd.DataFrame]]:
+    found = [other_people(*extra.decoded(contract), extra, known) for extra in unlabelled]
+    return [Part(it.table.assign(label="", fold=-1), it.signals) for it, _ in found], [it for _, it in found]
+
+
+def _folds(items: pd.DataFrame, settings: Settings, seen: pd.Series, memory: Seen) -> pd.Series:
+    """Each item's fold of a cross-validation, or -1. By default there is one where a test part would be too small."""
+    none, labelled = pd.Series(-1, items.index), items[items["label"].ne("")]
+    free, stated = labelled[~seen[labelled.index]], items["split"].any()
+    inherits = free["fingerprint"].isin(set(memory.set_aside)).any()
+    people, asked = free["person"].nunique(), settings.folds or 0
+    if asked > 1 and (stated or inherits):
+        cause = "The split column" if stated else "The encoder"
+        raise UserError(
+            f"{cause} already says who is tested. Leave out --folds{', or remove that column' * int(stated)}."
         )
-        parts.append(Part(part.table.assign(label=""), part.signals))
-        lost.append(refused)
-    test = usable.where(tested & ~unscored)
-    return Split(contract, Part.joined(parts), test, pd.concat(lost, ignore_index=True), outside)
+    if asked > max(people, 1):
+        raise UserError(f"--folds is {asked}, but only {people} labelled patients can be tested. Give at most that.")
+    enough = min(labelled["person"].nunique() / FIFTHS, people) >= ENOUGH_TESTED
+    if asked == 1 or people < 2 or (not asked and (stated or inherits or enough or settings.test_one_in)):
+        return none
+    hand = pd.Series(deal(free, asked or FIFTHS, settings, "test"), free["person"].to_numpy())
+    if not asked and settings.label_fraction * (len(labelled) - hand.value_counts().max()) < FEWEST_TO_FOLD:
+        return none
+    return items["person"].map(hand.groupby(level=0).first()).fillna(-1).astype(int)
+
+
+def _folded(split: Split, fold: pd.Series, unlabelled: Sequence[Cohort]) -> Split:
+    """Whoever is never tested may be pretrained on once for all folds, so must be no copy of anyone who is."""
+    items, tested = split.development.table.assign(split="train", fold=fold), fold >= 0
+    copies = _copies_of(tested, items)
+    known = pd.concat([items.assign(split=np.where(tested, "test", "train")), split.outside.table, split.left_out])
+    others, refused = _from_folders(unlabelled, split.contract, known)
+    development = Part.joined([Part(items, split.development.signals).where(~copies), *others])
+    lost = pd.concat([split.left_out, items.assign(problem=COPY)[copies], *refused], ignore_index=True)
+    return replace(split, development=development, left_out=lost)
 
 
 def _held_out(usable: Part, settings: Settings, inherited: Inheritance | None) -> tuple[Part, pd.DataFrame, Part]:
@@ -118,8 +181,7 @@ def _held_out(usable: Part, settings: Settings, inherited: Inheritance | None) -
     if theirs.all():
         raise UserError("Every patient has a recording in a held-out domain, so nobody is left to train on.")
     seen = (inherited.seen if inherited else Seen()).includes(table).groupby(table["person"]).transform("any")
-    copies = pd.Series(resembles(table["sketch"].tolist(), set(table["sketch"][~theirs])) & theirs)
-    copies = copies.groupby(table["person"]).transform("any")
+    copies = _copies_of(~theirs, table)
     scored = held & table["label"].ne("") & ~seen & ~copies
     if unscored := [name for key, name in wanted.items() if not (scored & keys.eq(key)).any()]:
         raise UserError(

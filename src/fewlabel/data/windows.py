@@ -67,6 +67,10 @@ class Windows:
         """Each window's neighbour in time on its `side` (-1 or 1), or else on the other, or else the window itself."""
         raise NotImplementedError
 
+    def widened(self, context: int) -> "Windows":
+        """The same windows, each with so many samples of its recording before and after it."""
+        raise NotImplementedError
+
     def blank(self, count: int, device: torch.device) -> Tensor:
         """Room for so many windows, with their channels last in memory."""
         return torch.zeros(count, *self.shape[1:], self.shape[0], dtype=self.dtype, device=device).movedim(-1, 1)
@@ -100,9 +104,12 @@ class SignalWindows(Windows):
     One shorter than a window is repeated to fill it.
     """
 
+    _around: list[tuple[NDArray[np.float32], int]]
+
     def __init__(self, recordings: Sequence[Recording], samples: int) -> None:
         self.items = np.arange(len(recordings))
         self.samples = samples
+        self._recordings, self._context = recordings, 0
         self._stretches = [stretch.values for recording in recordings for stretch in recording.stretches]
         self.shape = (self._stretches[0].shape[1], samples)
         lengths = np.array([len(values) for values in self._stretches])
@@ -119,11 +126,28 @@ class SignalWindows(Windows):
             found = np.where((self._stretch[other] == self._stretch[windows]) & (other != windows), other, found)
         return found
 
+    def widened(self, context: int) -> Self:
+        """Where the recording ends or has a gap, the window itself is repeated."""
+        wide = copy.copy(self)
+        vars(wide).pop("sample", None)
+        wide._context, wide.samples, wide.resident = context, self.samples + 2 * context, None
+        wide.shape = (self.shape[0], wide.samples)
+        wide._around = [it.around(stretch) for it in self._recordings for stretch in it.stretches]
+        return wide
+
     def _read(self, index: Rows) -> Tensor:
-        x = np.empty((len(index), self.samples, self.shape[0]), dtype=np.float32)
+        x, context = np.empty((len(index), self.samples, self.shape[0]), dtype=np.float32), self._context
+        own = self.samples - 2 * context
         for row, (stretch, start) in enumerate(
             zip(self._stretch[index].tolist(), self._start[index].tolist(), strict=True)
         ):
-            piece = self._stretches[stretch][start : start + self.samples]
-            x[row] = piece if len(piece) == self.samples else np.resize(piece, x.shape[1:])
+            values, first = self._stretches[stretch], start
+            piece = values[start : start + own]
+            if context:
+                values, offset = self._around[stretch]
+                first += offset - context
+            found = values[max(first, 0) : first + self.samples]
+            if len(found) < self.samples:
+                x[row] = piece[(np.arange(self.samples) - context) % len(piece)]
+            x[row, max(-first, 0) :][: len(found)] = found
         return torch.from_numpy(x).mT

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, stdtrit
+from scipy.special import expit, logit, ndtr, stdtrit
 
 from fewlabel.measure.metrics import Array
 
@@ -25,18 +25,18 @@ class Estimate(TypedDict):
 class Bootstrap:
     """The same draws of patients for every statistic, so that differences between statistics are paired."""
 
-    def __init__(self, patients: NDArray[Any], seed: int = 0) -> None:
+    def __init__(self, patients: NDArray[Any], seed: int = 0, draws: int = DRAWS) -> None:
         names, self.patient = np.unique(patients, return_inverse=True)
         self.patients = len(names)
         rng = np.random.default_rng(seed)
-        self.counts = np.ones((DRAWS + 1, self.patients), dtype=np.uint16)
+        self.counts = np.ones((draws + 1, self.patients), dtype=np.uint16)
         for row in self.counts[1:]:
             row[:] = np.bincount(rng.integers(self.patients, size=self.patients), minlength=self.patients)
 
     def draws(self, statistic: Callable[..., Array], *arguments: Array) -> Array:
         """``statistic(weights, *arguments)`` on the sample itself, then on each draw."""
         size = math.ceil(WEIGHTS_AT_ONCE / len(self.patient))
-        blocks = (self.counts[start : start + size, self.patient] for start in range(0, DRAWS + 1, size))
+        blocks = (self.counts[start : start + size, self.patient] for start in range(0, len(self.counts), size))
         return np.concatenate([statistic(block.astype(float), *arguments) for block in blocks])
 
     def patients_with(self, marks: Array) -> NDArray[np.intp]:
@@ -51,8 +51,12 @@ class Bootstrap:
         if self.patients < 2 or not len(rest):
             return {"value": float(value), "low": None, "high": None}
         # Plain percentiles are too narrow for few patients. This is Hesterberg's expansion (arXiv 1411.5279).
-        tail = ndtr(math.sqrt(self.patients / (self.patients - 1)) * stdtrit(self.patients - 1, 0.025))
-        low, high = np.quantile(rest, [tail, 1 - tail])
+        deviations = -math.sqrt(self.patients / (self.patients - 1)) * stdtrit(self.patients - 1, 0.025)
+        low, high = np.quantile(rest, [ndtr(-deviations), ndtr(deviations)])
+        if trials and 0 < value < 1:
+            # A sample that flatters a high score also varies too little. On the log odds it varies about the same.
+            reach = deviations * rest.std() / (value * (1 - value))
+            low, high = min(low, expit(logit(value) - reach)), max(high, expit(logit(value) + reach))
         if trials and low == high:
             # No draw can show an error that the sample lacks, so a perfect score takes the exact binomial bound.
             bound = 0.025 ** (1 / trials)

@@ -1,6 +1,6 @@
 """The figures of a report, from one set of predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,10 @@ class Answers:
     truth: Array
     values: Array
     chosen: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Answers"]) -> "Answers":
+        return cls(*(np.concatenate([getattr(it, name) for it in parts]) for name in ("truth", "values", "chosen")))
 
     def __getitem__(self, rows: Any) -> "Answers":
         return Answers(self.truth[rows], self.values[rows], self.chosen[rows])

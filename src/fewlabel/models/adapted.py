@@ -72,7 +72,15 @@ def _blended(model: Model, students: dict[str, Predictor], share: float) -> Mode
     old = zip(model.manifest.members, model.predictors, strict=True)
     members = [(it.replaced(weight=(1 - share) * it.weight), predictor) for it, predictor in old if share < 1]
     members += [
-        (Member(candidate=f"adapted {name}", weight=share / len(students), architecture=it.architecture), it)
+        (
+            Member(
+                candidate=f"adapted {name}",
+                weight=share / len(students),
+                architecture=it.architecture,
+                trained=name != "linear",
+            ),
+            it,
+        )
         for name, it in students.items()
         if share
     ]

@@ -71,8 +71,12 @@ def attend(bench: Workbench, predictor: Predictor, steps: int | None, title: str
             for it in np.flatnonzero(held).tolist():
                 judged = own.cpu().judge(components[members[it]])
                 held_out[it] = pooled(judged, torch.zeros(len(judged), dtype=torch.long), 1)[0]
+    fewer = []
+    for kept in bench.fewer.numpy() if bench.with_fewer else ():
+        fewer.append(own := copy.deepcopy(head))
+        trained(own, np.isin(np.arange(len(sizes)), bag[kept]), f"{title}, fewer labels")
     trained(head, np.ones(len(sizes), dtype=bool), f"{title}, all labels")
-    return Fitted(predictor, held_out[bag])
+    return Fitted(predictor, held_out[bag], fewer)
 
 
 def _telling(tiles: np.ndarray) -> np.ndarray:

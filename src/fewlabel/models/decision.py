@@ -13,6 +13,7 @@ from fewlabel.measure.scores import Answers
 
 FEWEST_POSITIVES = 10  # to tune a threshold on
 F1_TOLERANCE = 0.01
+IMBALANCE = 3  # between the commonest class and the rarest
 
 
 def activate(task: Task, outputs: Tensor) -> Tensor:
@@ -55,8 +56,9 @@ def choose_thresholds(task: Task, values: Array, truth: Array, prevalence: Array
         return np.zeros(0)
     if task.kind == "multilabel":
         return np.array([_threshold(*column) for column in zip(values.T, truth.T, prevalence, strict=True)])
-    # The most probable class wins, unless favouring rare classes is clearly better.
-    options = [prevalence**power / (prevalence**power).sum() for power in (0, 0.5, 1)]
+    # The first of these wins unless another is clearly better. Held-out cases of a rare class are too few to speak.
+    powers = (0.5, 0, 1) if prevalence.max() > IMBALANCE * prevalence.min() else (0, 0.5, 1)
+    options = [prevalence**power / (prevalence**power).sum() for power in powers]
     ones = np.ones((1, len(truth)))
     scores = np.array([metrics.macro(metrics.f1(ones, truth, decide(task, values, option)))[0] for option in options])
     return options[int(np.argmax(scores >= scores.max() - F1_TOLERANCE))]

@@ -37,13 +37,15 @@ class Evidence(NamedTuple):
 def evidence(model: Model, item: Part, values: Array, device: torch.device) -> Evidence:
     """For the window of `item` that speaks most for its answer, whose probabilities or number are `values`."""
     windows, support = item.windows(model.contract), _support(model.to(device), values)
+    context = model.context
+    windows = windows.widened(context) if context else windows
     x = windows.take(torch.from_numpy(evenly(len(windows), MOST_WINDOWS))).to(device).float()
     with inference(device):
         best = x[support(x).argmax() if len(x) > 1 else 0]
-        effects = [_of_image(support, best)] if model.contract.is_image else _of_signal(support, best)
+        effects = [_of_image(support, best)] if model.contract.is_image else _of_signal(support, best, context)
     effects = [it.abs() if model.task.kind == "number" else it.clamp(min=0) for it in effects]
     places, *channels = ((it / it.max().clamp(min=SLIGHT[model.task.kind])).cpu() for it in effects)
-    return Evidence(best.cpu(), places, channels[0] if channels else None)
+    return Evidence(best[..., context : best.shape[-1] - context].cpu(), places, channels[0] if channels else None)
 
 
 def _support(model: Model, values: Array) -> Support:
@@ -62,9 +64,10 @@ def _support(model: Model, values: Array) -> Support:
     return support
 
 
-def _of_signal(support: Support, x: Tensor) -> list[Tensor]:
-    """Each stretch in turn becomes a straight line, and each channel its mean."""
-    edges = np.linspace(0, x.shape[1], min(STRETCHES, x.shape[1] // 3) + 1).astype(int).tolist()
+def _of_signal(support: Support, x: Tensor, context: int) -> list[Tensor]:
+    """Each stretch of the window itself in turn becomes a straight line, and each channel its mean."""
+    samples = x.shape[1] - 2 * context
+    edges = np.linspace(context, context + samples, min(STRETCHES, samples // 3) + 1).astype(int).tolist()
     counts = [len(edges) - 1, min(len(x), MOST_CHANNELS)]
     altered = x.repeat(1 + sum(counts), 1, 1)
     for copy, (start, end) in zip(altered[1:], pairwise(edges), strict=False):

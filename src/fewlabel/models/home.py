@@ -69,6 +69,7 @@ class Home:
         for name, table in (("source", self.source[SOURCE_COLUMNS]), ("test", self.test)):
             with atomic(run / FOLDER / f"{name}.parquet") as scratch:
                 table.to_parquet(scratch, index=False)
+        write_json(run / FOLDER / SEEN_FILE, self.seen.model_dump(mode="json"))
         self.portrait.save(run / FOLDER / "portrait.safetensors")
         write_json(run / FOLDER / "home.json", self.whereabouts.model_dump(mode="json"))
 
@@ -81,7 +82,7 @@ class Home:
         whereabouts = read_versioned(Whereabouts, folder / "home.json")
         try:
             source, test = (pd.read_parquet(folder / f"{name}.parquet") for name in ("source", "test"))
-            portrait, seen = Portrait.load(folder / "portrait.safetensors"), read_versioned(Seen, run / SEEN_FILE)
+            portrait, seen = Portrait.load(folder / "portrait.safetensors"), read_versioned(Seen, folder / SEEN_FILE)
         except (OSError, ValueError, TypeError, SafetensorError) as error:
             raise UserError(f"{run} is damaged ({str(error)[:200]}). Copy the whole run again.") from None
         return cls(whereabouts, source, test, portrait, seen)

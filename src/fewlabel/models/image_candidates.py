@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +15,7 @@ from fewlabel.core.settings import StartName
 from fewlabel.data.development import Development
 from fewlabel.models.bags import attend
 from fewlabel.models.budgeted import REFIT_SHARE, Budgeted
-from fewlabel.models.candidates import Candidate, trained
+from fewlabel.models.candidates import Candidate
 from fewlabel.models.predictor import Architecture
 from fewlabel.models.pretrainer import recipe_architecture
 from fewlabel.models.starts import Starts
@@ -39,12 +40,11 @@ def image_shares(development: Development) -> dict[str, float]:
 
 @dataclass
 class ImageCandidates:
-    """`bench` is that of the run's own start. `to_score` is how many windows will go through each candidate later."""
+    """`bench` is that of the run's own start."""
 
     bench: Budgeted
     starts: Starts
     own: StartName
-    to_score: int
     _benches: dict[StartName, Budgeted] = field(default_factory=dict)
     _timings: dict[object, float] = field(default_factory=dict)
 
@@ -75,7 +75,7 @@ class ImageCandidates:
             if tunes:
                 yield (
                     f"{name}_finetune",
-                    Candidate(f"{title}, fine-tuned", partial(_tune, bench, False), on_trial=frozen),
+                    Candidate(f"{title}, fine-tuned", partial(_tune, bench, False), trained=True, on_trial=frozen),
                 )
             key, title = f"{name}_pretrained", f"{title}, pretrained here"
             if self.bench.carried:
@@ -88,7 +88,10 @@ class ImageCandidates:
                 yield f"{key}_probe", Candidate(f"{title}, {probe}", fit, pretrained=True)
             if tunes:
                 fit = partial(_tune, further, True)
-                yield f"{key}_finetune", Candidate(f"{title}, fine-tuned", fit, pretrained=True, on_trial=frozen)
+                yield (
+                    f"{key}_finetune",
+                    Candidate(f"{title}, fine-tuned", fit, pretrained=True, trained=True, on_trial=frozen),
+                )
 
     def _title(self, name: StartName) -> str:
         start = self._bench(name).start
@@ -109,9 +112,10 @@ class ImageCandidates:
     def _probe(self, bench: Budgeted, turns: int, pretrained: bool, _: Budgeted, title: str) -> Fitted:
         architecture = self._frozen(bench, turns=turns)
         start = bench.starting_from(bench.pretrained, architecture) if pretrained else bench.untrained(architecture)
-        if bench.development.of_slides:
-            return attend(bench, start, bench.settings.attention_steps, title)
-        return bench.probe(start, title)
+        with nullcontext() if pretrained else bench.planner.once():  # folds remember its features
+            if bench.development.of_slides:
+                return attend(bench, start, bench.settings.attention_steps, title)
+            return bench.probe(start, title)
 
     def _frozen(self, bench: Budgeted, **changes: Any) -> Architecture:
         """Middle stages describe texture better than the last, which ImageNet has narrowed to its own classes."""
@@ -128,7 +132,7 @@ class ImageCandidates:
         if (name, side) not in self._timings:
             architecture = self._frozen(bench, side=side) if side else bench.tunable
             self._timings[name, side] = bench.seconds_per_window(bench.untrained(architecture))
-        return (data.labelled_windows + self.to_score) * (self._timings[name, side] + self._seconds_to_read)
+        return (data.labelled_windows + self.bench.to_score) * (self._timings[name, side] + self._seconds_to_read)
 
     @cached_property
     def _seconds_to_read(self) -> float:
@@ -150,7 +154,7 @@ class ImageCandidates:
     def _probe_size(self) -> int:
         size, data = self.bench.development.contract.samples, self.bench.development
         wanted = min(2 * size, MOST_ENLARGED) if size < ENLARGED_BELOW and not data.of_slides else size
-        passes = 2 + (self.own != "random")
+        passes = 1 + (1 + (self.own != "random")) / self.bench.planner.repeats
         per_pixel = passes * self._pass_seconds(self.own, wanted) / wanted**2
         *larger, least = sorted({wanted, *(it for it in (size, *SMALLER_SIDES) if it < wanted)}, reverse=True)
         return next((it for it in larger if per_pixel * it**2 <= self.bench.planner.seconds_for("probe")), least)
@@ -171,7 +175,9 @@ class ImageCandidates:
     def _affordable_turns(self, names: tuple[StartName, ...]) -> dict[StartName, int]:
         """The cheapest doubling comes first. The own start is probed twice: before and after pretraining."""
         turns = dict.fromkeys(names, 1)
-        costs = {name: self._pass_seconds(name) * (1 + (name == self.own)) for name in names}
+        costs = {
+            name: self._pass_seconds(name) * (1 / self.bench.planner.repeats + (name == self.own)) for name in names
+        }
         seconds = self.bench.planner.seconds_for("probe") - sum(costs.values())
         while growing := [it for it in names if turns[it] < MOST_TURNS and (it != "random" or it == self.own)]:
             name = min(growing, key=lambda it: costs[it] * turns[it])
@@ -185,7 +191,7 @@ class ImageCandidates:
         settings, data = self.bench.settings, self.bench.development
         if settings.pretrain_steps and (data.of_slides or settings.finetune_steps):
             return 0
-        share = self.to_score / (self.to_score + data.labelled_windows)
+        share = self.bench.to_score / (self.bench.to_score + data.labelled_windows)
         own = self._pass_seconds(self.own) * turns.get(self.own, 1)
         if not turns:
             return 2 * own * (share + (1 - share) / data.folds)
@@ -216,5 +222,5 @@ class ImageCandidates:
 
 def _tune(bench: Budgeted, pretrained: bool, _: Budgeted, title: str) -> Fitted:
     if pretrained:
-        return trained(bench, bench.starting_from(bench.pretrained), "finetune", title)
-    return trained(bench, bench.untrained(), "scratch", title)
+        return bench.supervise(bench.starting_from(bench.pretrained), "finetune", title)
+    return bench.supervise(bench.untrained(), "scratch", title)

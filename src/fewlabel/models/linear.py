@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import skip_init
 
 from fewlabel.core.settings import TaskKind
 from fewlabel.objectives.supervised import label_loss
@@ -13,6 +15,7 @@ MOST_COMPONENTS = 512
 # For features scaled to a total variance of 1, from the strongest down.
 PENALTIES = tuple(10 ** (power / 2) for power in range(3, -11, -1))
 LEAST_IMPROVEMENT = 0.005
+UNTESTED_PENALTY = 0.01  # where no class is in two folds
 
 
 def minimise(loss: Callable[[], Tensor], values: Tensor, iterations: int = 40) -> None:
@@ -41,52 +44,74 @@ def base_outputs(kind: TaskKind, targets: Tensor) -> Tensor:
     return share.log() if kind == "class" else share.logit()
 
 
-@torch.no_grad()
-def fit_head(head: nn.Linear, features: Tensor, targets: Tensor, fold: Tensor, kind: TaskKind) -> Tensor:
-    """Fit `head` on all rows, with the penalty that does best out of fold. Overwrites `features`.
+def learnable(kind: TaskKind, targets: Tensor, fold: Tensor) -> Tensor:
+    """Which rows can be predicted without their fold. One whose class lies in no other would only add noise."""
+    if kind != "class":
+        return torch.ones_like(fold, dtype=torch.bool)
+    by_fold = targets.new_zeros(int(fold.max()) + 1, targets.shape[1]).index_add_(0, fold, targets)
+    return ((by_fold.sum(0) - by_fold)[fold] * targets).sum(1) > 1e-3
 
-    `features` is (items, width), `targets` (items, outputs) and `fold` (items,). Returns each row's raw outputs
-    from the head that was fitted without its fold.
+
+class LinearFit:
+    """A head on all rows, with the penalty that does best out of fold. It overwrites `features`.
+
+    `features` is (items, width), `targets` (items, outputs) and `fold` (items,). `held_out` has each row's raw
+    outputs from the head that was fitted without its fold; `heads` has those heads in order, then the one on all rows.
     """
-    deviation, mean = torch.std_mean(features, 0)
-    # The floor keeps a feature that barely varies here from exploding on new data.
-    scale = (deviation + 0.02 * deviation.mean() + 1e-6) * math.sqrt(features.shape[1])
-    features.sub_(mean).div_(scale)
-    # On principal components the problem is small, and its curvature nearly diagonal.
-    basis = torch.svd_lowrank(features, q=min(MOST_COMPONENTS, *features.shape), niter=1)[2]
-    heads = _Heads(features @ basis, targets, fold, kind)
 
-    best_loss = math.inf
-    for penalty in PENALTIES:
-        weight, bias, outputs = heads.solve(penalty)
-        loss = float(label_loss(kind, outputs, targets))
-        if loss < best_loss:
-            head.weight.copy_(weight @ basis.T / scale)
-            head.bias.copy_(bias - head.weight @ mean)
-            best_outputs = outputs
-        # Under a strong penalty the loss is level only because the head has not begun to learn.
-        if loss > best_loss * (1 - (LEAST_IMPROVEMENT if penalty < 0.1 else 0)):
-            break
-        best_loss = loss
-    return best_outputs
+    @torch.no_grad()
+    def __init__(self, features: Tensor, targets: Tensor, fold: Tensor, kind: TaskKind) -> None:
+        deviation, self._mean = torch.std_mean(features, 0)
+        # The floor keeps a feature that barely varies here from exploding on new data.
+        self._scale = (deviation + 0.02 * deviation.mean() + 1e-6) * math.sqrt(features.shape[1])
+        features.sub_(self._mean).div_(self._scale)
+        # On principal components the problem is small, and its curvature nearly diagonal.
+        self._basis = torch.svd_lowrank(features, q=min(MOST_COMPONENTS, *features.shape), niter=1)[2]
+        self._solver = partial(_Heads, features @ self._basis, targets, kind)
+        solver = self._solver(fold[:, None] != torch.arange(int(fold.max()) + 2, device=fold.device))
+
+        best_loss, judged = math.inf, learnable(kind, targets, fold)
+        for penalty in PENALTIES if judged.any() else [UNTESTED_PENALTY]:
+            solver.solve(penalty)
+            outputs = solver.outputs(solver.weight).take_along_dim(fold[:, None, None], dim=1)[:, 0]
+            loss = float(label_loss(kind, outputs[judged], targets[judged])) if judged.any() else 0
+            if loss < best_loss:
+                self.penalty, self.held_out, self.heads = penalty, outputs, self._on_features(solver)
+            # Under a strong penalty the loss is level only because the head has not begun to learn.
+            if loss > best_loss * (1 - (LEAST_IMPROVEMENT if penalty < 0.1 else 0)):
+                break
+            best_loss = loss
+
+    @torch.no_grad()
+    def on_fewer(self, seen: Tensor) -> list[nn.Linear]:
+        """A head for each column of `seen` (items, heads). The penalty is on the summed loss, so it suits them all."""
+        solver = self._solver(seen)
+        solver.solve(self.penalty)
+        return self._on_features(solver)
+
+    def _on_features(self, solver: "_Heads") -> list[nn.Linear]:
+        heads = []
+        for weight, base in zip(solver.weight, solver.base, strict=True):
+            head = skip_init(nn.Linear, len(self._mean), len(base), device=base.device)
+            head.weight.copy_(weight[:, :-1] @ self._basis.T / self._scale)
+            head.bias.copy_(weight[:, -1] + base - head.weight @ self._mean)
+            heads.append(head)
+        return heads
 
 
 class _Heads:
-    """A head without each fold and one with all rows, solved together. Each solution is the start of the next."""
+    """A head for each column of `seen` (items, heads), solved together. Each solution is the start of the next."""
 
-    def __init__(self, components: Tensor, targets: Tensor, fold: Tensor, kind: TaskKind) -> None:
+    def __init__(self, components: Tensor, targets: Tensor, kind: TaskKind, seen: Tensor) -> None:
         self.inputs = nn.functional.pad(components, (0, 1), value=1)  # the last one carries the bias
-        self.fold = fold
         self.kind = kind
-        seen = fold[:, None] != torch.arange(int(fold.max()) + 2, device=fold.device)  # (items, heads)
         self.seen = seen.flatten().nonzero()[:, 0]
-        self.targets = targets.repeat_interleave(seen.shape[1], 0)[self.seen]
-        self.base = torch.stack([base_outputs(kind, targets[rows]) for rows in seen.T])
+        self.targets = targets[self.seen // seen.shape[1]]
+        self.base = torch.stack([base_outputs(kind, targets[rows]).nan_to_num() for rows in seen.T])
         self.weight = targets.new_zeros(*self.base.shape, self.inputs.shape[1])
-        self.curvature = self.inputs.square().sum(0) * (2 if kind == "number" else 0.1)
+        self.curvature = (seen.T.float() @ self.inputs.square())[:, None] * (2 if kind == "number" else 0.1)
 
-    def solve(self, penalty: float) -> tuple[Tensor, Tensor, Tensor]:
-        """The weight and bias of the head with all rows, and each row's outputs from the head without its fold."""
+    def solve(self, penalty: float) -> None:
         rows = len(self.targets)
         losses_per_row = self.targets.shape[1] if self.kind == "multilabel" else 1
         step = ((self.curvature + penalty) / rows).rsqrt()
@@ -94,14 +119,12 @@ class _Heads:
 
         def loss() -> Tensor:
             weight = whitened * step
-            outputs = self._outputs(weight).flatten(0, 1).index_select(0, self.seen)
+            outputs = self.outputs(weight).flatten(0, 1).index_select(0, self.seen)
             fit = label_loss(self.kind, outputs, self.targets) * losses_per_row
             return fit + penalty / (2 * rows) * weight.square().sum()
 
         minimise(loss, whitened)
         self.weight = whitened * step
-        held_out = self._outputs(self.weight).take_along_dim(self.fold[:, None, None], dim=1)[:, 0]
-        return self.weight[-1, :, :-1], self.weight[-1, :, -1] + self.base[-1], held_out
 
-    def _outputs(self, weight: Tensor) -> Tensor:
+    def outputs(self, weight: Tensor) -> Tensor:
         return (self.inputs @ weight.flatten(0, 1).T).unflatten(1, self.base.shape) + self.base

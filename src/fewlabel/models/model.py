@@ -19,7 +19,7 @@ from fewlabel.data.task import Task
 from fewlabel.measure.metrics import Array
 from fewlabel.models.decision import activate, decide, values_of
 from fewlabel.models.gauge import GAUGED_TILES, Gauge, untrained_features
-from fewlabel.models.predictor import Architecture, Predictor, bags_in, each_on, outputs_on, pooled_over
+from fewlabel.models.predictor import Architecture, Predictor, bags_in, context_of, each_on, outputs_on, pooled_over
 from fewlabel.models.segmentation import Segmenter
 from fewlabel.models.stored import load_weights, read_versioned, store
 from fewlabel.nets.attention import attention
@@ -31,6 +31,7 @@ class Member(Strict):
     candidate: str
     weight: float
     architecture: Architecture
+    trained: bool = False  # whether its features have learnt from labels
 
 
 class Manifest(Intake):
@@ -62,7 +63,10 @@ class Answer(NamedTuple):
 
 
 class Model(nn.Module):
-    """Windows (batch, channels, *space) that meet `contract`, to probabilities in class order, or to numbers."""
+    """Windows (batch, channels, *space) that meet `contract`, to probabilities in class order, or to numbers.
+
+    A signal's windows may come with `context` samples more on each side, as they do in `predict`.
+    """
 
     offset: Tensor
 
@@ -73,6 +77,7 @@ class Model(nn.Module):
         self.task = manifest.task
         self.predictors = nn.ModuleList(predictors)
         self.gauge = gauge
+        self.context = context_of(self.predictors)
         self.register_buffer("offset", torch.tensor(manifest.offset), persistent=False)
         self.eval()
 
@@ -80,7 +85,10 @@ class Model(nn.Module):
         return activate(self.task, self.raw(x))
 
     def raw(self, x: Tensor) -> Tensor:
-        return self.blend([it(x)[..., : self.task.outputs] for it in self.predictors])
+        context = self.context if x.shape[-1] == self.contract.samples + 2 * self.context else 0
+        spare = [max(context - context_of(it), 0) for it in self.predictors]
+        inputs = [x[..., each : x.shape[-1] - each] for each in spare]
+        return self.blend([it(own)[..., : self.task.outputs] for it, own in zip(self.predictors, inputs, strict=True)])
 
     def blend(self, outputs: Sequence[Tensor]) -> Tensor:
         """The model's raw outputs, from each member's."""

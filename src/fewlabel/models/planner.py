@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -22,7 +23,18 @@ from fewlabel.train.loop import seconds_per_step
 Value = TypeVar("Value")
 
 # Each stage's share of the time, in the order that they run. What one leaves goes to those after it.
-SHARES = {"rocket": 0.14, "scratch": 0.25, "pretrain": 0.34, "finetune": 0.22, "report": 0.05}
+SHARES = {
+    "descriptors": 0.09,
+    "rocket": 0.1,
+    "beat_scratch": 0.14,
+    "scratch": 0.18,
+    "beat_pretrain": 0.14,
+    "beat_finetune": 0.12,
+    "pretrain": 0.36,
+    "finetune": 0.16,
+    "student": 0.08,
+    "report": 0.05,
+}
 FEWEST_STEPS = 20
 MOST_PRETRAINING_EPOCHS = 1000
 
@@ -58,7 +70,7 @@ def require_fitting_method(settings: Settings, contract: Contract, windows: Wind
 
 
 def is_fixed(settings: Settings, *, pretrains: bool) -> bool:
-    """Whether the settings leave nothing to the clock."""
+    """Whether the settings leave none of the main stages to the clock."""
     steps = [settings.rocket_stride, settings.scratch_steps, settings.finetune_steps]
     if settings.trained_starts:
         steps = steps[1:] if settings.fine_tune else []
@@ -159,7 +171,8 @@ def folds_worth_holding_out(development: Development) -> int:
 class Planner:
     """`started` is on the clock of `time.monotonic`; `record` stores the settings after each decision.
 
-    `shares` has each stage's share of the time, in the order that they run.
+    `shares` has each stage's share of the time, in the order that they run. The plan is made in one fit, and the
+    time must last for so many `repeats` of it.
     """
 
     def __init__(
@@ -169,10 +182,12 @@ class Planner:
         started: float,
         record: Callable[[Settings], None],
         shares: Mapping[str, float] = SHARES,
+        repeats: float = 1.0,
     ) -> None:
-        self.shares = shares
+        self.shares, self.repeats = dict(shares), repeats
         self.settings = settings
-        self.deadline = started + 60 * minutes
+        now = time.monotonic()
+        self.deadline = now + (started + 60 * minutes - now) / repeats
         self.record = record
         record(settings)
 
@@ -187,6 +202,13 @@ class Planner:
         """Keep time for work that no stage's share covers."""
         self.deadline -= seconds
 
+    @contextmanager
+    def once(self) -> Iterator[None]:
+        """For work that the repeats will share."""
+        started = time.monotonic()
+        yield
+        self.reserve((started - time.monotonic()) * (1 - 1 / self.repeats))
+
     @property
     def seconds_left(self) -> float:
         return max(self.deadline - time.monotonic(), 0)
@@ -196,5 +218,5 @@ class Planner:
         to_come = list(self.shares.values())[list(self.shares).index(stage) :]
         per_share = self.seconds_left / sum(to_come)
         return per_share * self.shares[stage] + sum(
-            max(per_share * self.shares[later] - need, 0) for later, need in needs.items()
+            max(per_share * self.shares[later] - need, 0) for later, need in needs.items() if later in self.shares
         )

@@ -1,5 +1,6 @@
 """What every candidate yields: features and a head, made of tensors only, with the scaling inside."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from fewlabel.core.errors import UserError
@@ -17,12 +18,17 @@ from fewlabel.core.settings import Strict
 from fewlabel.data.contract import Contract
 from fewlabel.data.part import Part
 from fewlabel.data.windows import Rows, Windows
+from fewlabel.models.memory import recalled
 from fewlabel.nets.attention import AttentionHead, pooled
+from fewlabel.nets.descriptors import Descriptors
 from fewlabel.nets.encoder import BODIES, Encoder, SignalEncoder
+from fewlabel.nets.forest import Forest
+from fewlabel.nets.heartbeats import MedianBeat
 from fewlabel.nets.image_encoder import ImageEncoder, ImageMaps, Sight
 from fewlabel.nets.layers import Standardise
 from fewlabel.nets.minirocket import MiniRocket
 from fewlabel.nets.unet import Decoder
+from fewlabel.readers.labels.beats import BEFORE
 from fewlabel.train.device import tuned
 
 # Time steps, or pixels, that run at once. A CPU is fastest when the intermediate results stay in its cache.
@@ -30,10 +36,23 @@ STEPS_AT_ONCE = {"cpu": 32_000, "cuda": 512_000}
 PIXELS_AT_ONCE = {"cpu": 200_000, "cuda": 6_400_000}
 
 
+class Trees(Strict):
+    """The shape of a forest."""
+
+    count: PositiveInt
+    leaves: Annotated[int, Field(ge=1, le=10_000_000)]
+    depth: Annotated[int, Field(ge=0, le=100)]
+    link: Literal["log", "logit", "identity"]
+
+    def built(self, outputs: int) -> Forest:
+        return Forest(self.count, max(self.leaves, self.count), self.depth, outputs, self.link)
+
+
 class Architecture(Strict):
     """Enough to build a predictor's empty shell. It names a network, never code.
 
     One for images has a `sight`. It may give `masks`, or be for `pooling` the tiles of a slide or a patient.
+    One for an ECG may work on its `heartbeats`. Descriptors may take a `context` of so many samples on each side.
     """
 
     name: str
@@ -43,10 +62,13 @@ class Architecture(Strict):
     sight: Sight | None = None
     masks: bool = False
     pooling: Literal["slide", "patient"] | None = None
+    heartbeats: bool = False
+    context: Annotated[NonNegativeInt, Field(le=10_000_000)] = 0
+    trees: Trees | None = None
 
     @model_validator(mode="after")
     def _is_known(self) -> Self:
-        if not self.sight and self.name not in (*BODIES, MiniRocket.name):
+        if not self.sight and self.name not in (*BODIES, MiniRocket.name, Descriptors.name):
             raise ValueError(f"there is no network named {self.name!r}")
         return self
 
@@ -72,15 +94,23 @@ class Predictor(nn.Module):
     def __init__(self, architecture: Architecture, contract: Contract, outputs: int) -> None:
         super().__init__()
         self.architecture = architecture
-        self.features: MiniRocket | Encoder
-        if architecture.name == MiniRocket.name:
+        self.features: MiniRocket | Descriptors | Encoder
+        finder = MedianBeat(contract.rate) if architecture.heartbeats and contract.rate else None
+        self.median_beat = None if architecture.name == Descriptors.name else finder
+        contract = contract.of_beats(self.median_beat.samples) if self.median_beat else contract
+        if architecture.name == Descriptors.name:
+            beat_at = round(BEFORE * (contract.rate or 0))
+            self.features = Descriptors(scale_for(contract), contract.samples, architecture.context, finder, beat_at)
+        elif architecture.name == MiniRocket.name:
             self.features = MiniRocket(
                 scale_for(contract), contract.samples, architecture.features, architecture.stride
             )
         else:
             self.features = encoder_for(architecture, contract)
-        self.head: nn.Linear | AttentionHead | Decoder
-        if isinstance(self.features, ImageMaps):
+        self.head: nn.Module
+        if architecture.trees:
+            self.head = architecture.trees.built(outputs)
+        elif isinstance(self.features, ImageMaps):
             self.head = Decoder(self.features.body.widths, outputs)
         else:
             self.head = (AttentionHead if architecture.pooling else nn.Linear)(self.features.width, outputs)
@@ -88,10 +118,23 @@ class Predictor(nn.Module):
     @property
     def last(self) -> nn.Linear:
         """The layer that gives the raw outputs."""
-        return self.head if isinstance(self.head, nn.Linear) else self.head.last
+        last = getattr(self.head, "last", self.head)
+        assert isinstance(last, nn.Linear)
+        return last
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.features(x))
+        return self.head(self.features(self.median_beat(x) if self.median_beat else x))
+
+    def with_head(self, head: nn.Module) -> Self:
+        """A predictor that shares its features."""
+        other = copy.copy(self)
+        other._modules = self._modules | {"head": head}
+        return other
+
+
+def context_of(module: nn.Module) -> int:
+    """The samples that it takes on each side of a window."""
+    return max((it.context for it in module.modules() if isinstance(it, Descriptors)), default=0)
 
 
 def windows_at_once(windows: Windows, device: torch.device, module: nn.Module | None = None) -> int:
@@ -113,10 +156,11 @@ def inference(device: torch.device) -> Iterator[None]:
 def item_means(module: nn.Module, windows: Windows, items: Rows, device: torch.device, title: str) -> Tensor:
     """The module's float32 output, averaged over the windows of each of the sorted `items`: (items, width)."""
     module.to(device).eval()
+    windows = windows.widened(context) if (context := context_of(module)) else windows
     wanted = windows.of(items)
     owners = np.searchsorted(items, windows.item)
     total = None
-    with inference(device), progress_bar(title, len(wanted)) as advance:
+    with inference(device), recalled(module), progress_bar(title, len(wanted)) as advance:
         for index, x in windows.chunks(wanted, windows_at_once(windows, device, module)):
             output = module(x.to(device))
             total = output.new_zeros(len(items), output.shape[1]) if total is None else total
@@ -135,26 +179,29 @@ def bags_in(table: pd.DataFrame, *, together: bool) -> Rows:
 def pooled_over(predictor: Predictor, judged: Tensor, part: Part, windows: Windows) -> Tensor:
     """Each item's raw outputs, from what a predictor that pools gave for each of the part's `windows`."""
     bag = torch.from_numpy(bags_in(part.table, together=predictor.architecture.pooling == "patient")).to(judged.device)
-    return pooled(judged, bag[windows.item], len(part))[bag]
+    heads = judged.chunk(len(predictor.head.each) if isinstance(predictor.head, Together) else 1, 1)
+    return torch.cat([pooled(it, bag[windows.item], len(part))[bag] for it in heads], 1)
 
 
-class _Together(nn.Module):
-    """Several modules' outputs side by side, which have one width."""
+class Together(nn.Module):
+    """Several modules' outputs side by side. After a call, `widths` has each one's."""
 
     def __init__(self, modules: Iterable[nn.Module]) -> None:
         super().__init__()
         self.each = nn.ModuleList(modules)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([it(x) for it in self.each], 1)
+        outputs = [it(x) for it in self.each]
+        self.widths = [it.shape[1] for it in outputs]
+        return torch.cat(outputs, 1)
 
 
 def each_on(modules: Iterable[nn.Module], windows: Windows, device: torch.device, title: str) -> list[Tensor]:
-    """The `item_means` of all items, for modules of one width. Windows that are slow to read are read once."""
+    """The `item_means` of all items, for each module. Windows that are slow to read are read once."""
     if not windows.lazy:
         return [item_means(it, windows, windows.items, device, title) for it in modules]
-    together = _Together(modules)
-    return list(item_means(together, windows, windows.items, device, title).chunk(len(together.each), 1))
+    together = Together(modules)
+    return list(item_means(together, windows, windows.items, device, title).split(together.widths, 1))
 
 
 def outputs_on(

@@ -17,8 +17,6 @@ from fewlabel.nets.encoder import BODIES
 from fewlabel.objectives import ADAPTATION, PRETRAINING
 from fewlabel.train.schedule import Optimiser
 
-LEAST_CROP = 64
-
 
 class Training(Optimiser):
     epochs: Positive
@@ -46,10 +44,11 @@ class Supervision(Training):
 class Crop(Strict):
     """How much of a window an encoder sees at once: `seconds`, if those and the rate are known, or else a `share`.
 
-    Views of images are resized to `pixels`.
+    A share is never under `least` samples. Views of images are resized to `pixels`.
     """
 
     share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    least: Annotated[int, Field(ge=LEAST_SAMPLES)] = 64
     seconds: Positive | None = None
     pixels: Annotated[int, Field(ge=16, le=2048)] | None = None
 
@@ -58,7 +57,7 @@ class Crop(Strict):
             return min(self.pixels or contract.samples, contract.samples)
         if self.seconds and contract.rate:
             return min(max(round(self.seconds * contract.rate), LEAST_SAMPLES), contract.samples)
-        return min(max(int(self.share * contract.samples), LEAST_CROP), contract.samples)
+        return min(max(int(self.share * contract.samples), self.least), contract.samples)
 
 
 class Recipe(Strict):

@@ -18,7 +18,7 @@ from fewlabel.data.windows import Rows, Windows
 from fewlabel.models.adapter import Adapter
 from fewlabel.models.candidates import untrained_rocket
 from fewlabel.models.decision import activate
-from fewlabel.models.linear import fit_head
+from fewlabel.models.linear import LinearFit
 from fewlabel.models.model import Model
 from fewlabel.models.planner import FEWEST_STEPS, Planner
 from fewlabel.models.predictor import Predictor, item_means
@@ -136,7 +136,7 @@ class SelfTraining:
         """MiniRocket or, for images, the frozen encoder that the model leans on most, in one orientation."""
         bench = self.adapter.bench
         if bench.development.contract.is_image:
-            members = sorted(self.model.manifest.members, key=lambda it: ("probe" in it.candidate, it.weight))
+            members = sorted(self.model.manifest.members, key=lambda it: (not it.trained, it.weight))
             predictor = copy.deepcopy(self.model.predictors[self.model.manifest.members.index(members[-1])])
             assert isinstance(predictor, Predictor)
             assert isinstance(predictor.features, ImageEncoder)
@@ -190,7 +190,8 @@ class _LinearStudent:
             pieces.append((self.target, guesses, torch.arange(len(guesses)) * bench.development.folds // len(guesses)))
         features, targets, fold = (torch.cat(it).to(bench.device) for it in zip(*pieces, strict=True))
         with seeded(bench.seed("head"), bench.device):
-            held_out = fit_head(self.predictor.last, features, targets, fold, bench.development.task.kind)
+            fit = LinearFit(features, targets, fold, bench.development.task.kind)
+        self.predictor.head = fit.heads[-1]
         if guesses is None:
-            self.held_out = held_out.cpu()
+            self.held_out = fit.held_out.cpu()
         return self.predictor.head(self.target).detach().cpu()

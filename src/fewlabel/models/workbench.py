@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,11 +14,12 @@ from fewlabel.core.seeds import seed_for
 from fewlabel.data.batches import BatchSource
 from fewlabel.data.development import Development
 from fewlabel.data.windows import Rows
-from fewlabel.models.linear import base_outputs, fit_head
-from fewlabel.models.predictor import Architecture, Predictor, inference, item_means, windows_at_once
+from fewlabel.models.linear import LinearFit, base_outputs
+from fewlabel.models.predictor import Architecture, Predictor, context_of, inference, item_means, windows_at_once
 from fewlabel.models.pretrainer import load_start, pace_of, views_for
 from fewlabel.models.recipes import Recipe, Supervision
 from fewlabel.models.weights import Start
+from fewlabel.nets.descriptors import Descriptors
 from fewlabel.nets.encoder import Encoder, SignalEncoder
 from fewlabel.nets.minirocket import MiniRocket
 from fewlabel.objectives.segmentation import Segmentation
@@ -30,10 +32,17 @@ SMALL_OBJECTS, SMALL_CROP, LARGE_CROP = 64, 64, {"cpu": 128, "cuda": 256}  # in 
 
 @dataclass(frozen=True)
 class Fitted:
-    """`held_out` (labelled, outputs) has raw outputs from fits that never saw the item's patient, and NaN elsewhere."""
+    """`held_out` (labelled, outputs) has raw outputs from fits that never saw the item's patient, and NaN elsewhere.
+
+    Where only a head learnt, `fewer` has one more for each of the development's `fewer` labels, and `by_fold` may
+    have those that were fitted without each fold. A `hurried` network had under half of the steps that it wanted.
+    """
 
     predictor: Predictor
     held_out: Tensor
+    fewer: Sequence[nn.Module] = ()
+    by_fold: Sequence[nn.Module] = ()
+    hurried: bool = False
 
 
 @dataclass
@@ -46,6 +55,7 @@ class Workbench:
     device: torch.device
     root_seed: int
     start: Start | None = field(default=None, kw_only=True)
+    with_fewer: bool = field(default=False, kw_only=True)  # whether heads are also fitted to fewer labels
 
     def seed(self, purpose: object) -> int:
         return seed_for(self.root_seed, purpose)
@@ -83,7 +93,9 @@ class Workbench:
         with seeded(self.seed("weights"), self.device):
             predictor = Predictor(architecture or self.tunable, data.contract, data.task.outputs)
         load_start(predictor.features, self.start)
-        if isinstance(predictor.features, MiniRocket | SignalEncoder) and (architecture or self.recipe.standardise):
+        if isinstance(predictor.features, MiniRocket | Descriptors | SignalEncoder) and (
+            architecture or self.recipe.standardise
+        ):
             predictor.features.scale.measure(data.pool.sample)
         nn.init.zeros_(predictor.last.weight)
         return predictor.to(self.device)
@@ -99,11 +111,27 @@ class Workbench:
         data = self.development
         windows, examples, item = data.examples
         features = item_means(predictor.features, windows, examples, self.device, title)
+        return self.linear(predictor, features, item)
+
+    def linear(self, predictor: Predictor, features: Tensor, item: Rows) -> Fitted:
+        """With a linear head on `features`, which are overwritten. `item` has each row's place among the labelled."""
+        data = self.development
         targets, fold = data.targets[item].to(self.device), torch.from_numpy(data.fold[item]).to(self.device)
         with seeded(self.seed("head"), self.device):
-            held_out = fit_head(predictor.last, features, targets, fold, data.task.kind).cpu()
-        sums = torch.zeros_like(data.targets).index_add_(0, torch.from_numpy(item), held_out)
-        return Fitted(predictor, sums / torch.from_numpy(np.bincount(item))[:, None])
+            fit = LinearFit(features, targets, fold, data.task.kind)
+        *by_fold, head = fit.heads
+        fewer = fit.on_fewer(self.fewer[:, item].T.to(self.device)) if self.with_fewer else ()
+        return Fitted(predictor.with_head(head), self.by_item(fit.held_out.cpu(), item), fewer, by_fold)
+
+    @property
+    def fewer(self) -> Tensor:
+        """(subsets, labelled)."""
+        return torch.from_numpy(self.development.fewer).flatten(0, 1)
+
+    def by_item(self, outputs: Tensor, item: Rows) -> Tensor:
+        """Each labelled item's mean of the rows of `outputs` that are its own, or NaN if none is."""
+        sums = torch.zeros_like(self.development.targets).index_add_(0, torch.from_numpy(item), outputs)
+        return sums / torch.from_numpy(np.bincount(item, minlength=len(sums)))[:, None]
 
     def copy_for(self, start: Predictor, without: int | None = None) -> Predictor:
         """A copy of `start` that knows how common each answer is, but for the fold `without`."""
@@ -153,9 +181,10 @@ class Workbench:
                 outputs += map(data.pixels.picked, predictor.eval()(x[:, :3].to(self.device)).cpu(), index)
         return torch.cat(outputs)
 
-    def seconds_per_window(self, predictor: Predictor) -> float:
+    def seconds_per_window(self, predictor: nn.Module) -> float:
         pool = self.development.pool
-        x = pool.sample[: windows_at_once(pool, self.device, predictor)].to(self.device)
+        pool = pool.widened(context) if (context := context_of(predictor)) else pool
+        x = pool.take(torch.arange(min(windows_at_once(pool, self.device, predictor), len(pool)))).to(self.device)
         times: list[float] = []
         with inference(self.device):
             while len(times) < 3 and sum(times[1:]) < 1:

@@ -7,10 +7,10 @@ from torch import nn
 from fewlabel.nets.layers import ConvBody, conv_unit
 
 
-def _stem(channels: int, samples: int) -> tuple[nn.Module, int]:
+def _stem(channels: int, samples: int, width: int = 48) -> tuple[nn.Module, int]:
     """The first layer, and its stride. Long crops, of EEG or vibration, meet a bank of long filters."""
     stride = min(max(samples // 256, 2), 8)
-    return conv_unit(channels, 48, 5 if stride == 2 else 4 * stride + 1, stride), stride
+    return conv_unit(channels, width, 5 if stride == 2 else 4 * stride + 1, stride), stride
 
 
 class Compact(ConvBody):
@@ -27,6 +27,23 @@ class Compact(ConvBody):
             length=math.ceil(samples / (8 * stride)),
             depth=128,
         )
+
+
+class Small(ConvBody):
+    """256 features, each of a short stretch. For movement that is enough, and it tells people apart less."""
+
+    def __init__(self, channels: int, samples: int) -> None:
+        stem, stride = _stem(channels, samples, 32)
+        layers = stem, conv_unit(32, 48, 3, 2), conv_unit(48, 64, 3, 2), conv_unit(64, 128, 3)
+        super().__init__(*layers, length=math.ceil(samples / (4 * stride)), depth=128)
+
+
+class Fine(ConvBody):
+    """256 features. Its first layer skips no sample, which the shape of a single heartbeat needs."""
+
+    def __init__(self, channels: int, samples: int) -> None:
+        layers = conv_unit(channels, 64, 5), conv_unit(64, 64, 3, 2), conv_unit(64, 96, 3, 2), conv_unit(96, 128, 3)
+        super().__init__(*layers, length=math.ceil(samples / 4), depth=128)
 
 
 class Shallow(ConvBody):

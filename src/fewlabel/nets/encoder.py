@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fewlabel.core.errors import UserError
 from fewlabel.nets.adast import ADASTBody
-from fewlabel.nets.compact import Compact, Shallow
+from fewlabel.nets.compact import Compact, Fine, Shallow, Small
 from fewlabel.nets.layers import Body, Standardise
 from fewlabel.nets.transformers import ChannelTransformer, PatchTransformer, SmallPatchTransformer
 from fewlabel.nets.tstcc import TSTCCBody
@@ -17,6 +17,8 @@ from fewlabel.nets.xresnet import XResNet1d50
 
 BODIES: dict[str, Callable[[int, int], Body]] = {
     "compact": Compact,
+    "small": Small,
+    "fine": Fine,
     "shallow": Shallow,
     "xresnet1d50": XResNet1d50,
     "tstcc": TSTCCBody,

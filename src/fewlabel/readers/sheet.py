@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from fewlabel.core.errors import UserError, some
 from fewlabel.core.files import read_text
 from fewlabel.core.settings import Reading
 from fewlabel.core.tables import unguard
+
+Sheet: TypeAlias = Path | pd.DataFrame | tuple[Path | pd.DataFrame, ...]
 
 NO_FINDING = "none"
 BLANKS = {"", "nan", "n/a", "#n/a", "na", "null", "<na>", "?"}
@@ -35,6 +38,10 @@ def as_text(value: object) -> str:
     text = value.decode() if isinstance(value, bytes) else "" if value is None else str(value)
     text = unguard(text.translate(INVISIBLE).strip())
     return "" if text.casefold() in BLANKS else text
+
+
+def sheet_files(sheet: Sheet | None) -> list[Path]:
+    return [it for it in (sheet if isinstance(sheet, tuple) else [sheet]) if isinstance(it, Path)]
 
 
 def cleaned(name: str, values: pd.Series) -> pd.Series:
@@ -68,8 +75,15 @@ def join_indicators(table: pd.DataFrame) -> pd.Series:
     return pd.Series(labels, index=table.index, dtype=str)
 
 
-def read_sheet(sheet: Path | pd.DataFrame, reading: Reading) -> pd.DataFrame:
-    """The columns that fewlabel uses, under their standard names, indexed by the sheet's row numbers."""
+def read_sheet(sheet: Sheet, reading: Reading) -> pd.DataFrame:
+    """The columns that fewlabel uses, under their standard names, indexed by the sheet's row numbers.
+
+    Several sheets are read as if each were pasted under the one before.
+    """
+    if isinstance(sheet, tuple):
+        tables = [read_sheet(it, reading) for it in sheet]
+        above = np.cumsum([0, *(max(it.index, default=0) for it in tables)])
+        return pd.concat([it.set_axis(it.index + rows) for it, rows in zip(tables, above, strict=False)]).fillna("")
     keys = {_key(reading.file_column)} if reading.file_column else {"file", "row"}
     try:
         seen: list[list[str]] = [["nothing"]]
@@ -87,7 +101,9 @@ def read_sheet(sheet: Path | pd.DataFrame, reading: Reading) -> pd.DataFrame:
         raise UserError(f"{name_of(sheet)}: {str(error).removeprefix(f'{sheet} ')}") from None
 
 
-def name_of(sheet: Path | pd.DataFrame) -> str:
+def name_of(sheet: Sheet) -> str:
+    if isinstance(sheet, tuple):
+        return " followed by ".join(map(name_of, sheet))
     return str(sheet) if isinstance(sheet, Path) else "The label table"
 
 

@@ -35,9 +35,10 @@ MOST_SHADE = 0.45
 
 
 class Shown(NamedTuple):
-    """`timeline` has predictions all along a few test recordings, where labels were on spans."""
+    """`model` answered the test items `rows`. `timeline` has its predictions all along a few recordings of spans."""
 
     assessment: Assessment
+    rows: np.typing.NDArray[np.bool_]
     model: Model
     device: torch.device
     timeline: pd.DataFrame | None
@@ -62,17 +63,17 @@ def write_examples(
         return picture(side_by_side(windows_and_views))
 
     def explained(scored: Shown, row: int) -> str:
-        item, model = item_of(split.test, row), scored.model
+        item, model = item_of(scored.assessment.answered.test, row), scored.model
         if not relied:
             return answered(item, model, scored.device)
-        found = evidence(model, item, scored.assessment.values[row], scored.device)
+        found = evidence(model, item, scored.assessment.answered.values[row], scored.device)
         return (
             _signals([found.x], views.deviation, contract, found) if isinstance(views, SignalViews) else spotlit(found)
         )
 
     sections: dict[str, list[tuple[str, str]]] = {}
     if scored and scored.timeline is not None:
-        sections["Timelines"] = timelines(scored.timeline, split.test.table, scored.model.task)
+        sections["Timelines"] = timelines(scored.timeline, scored.assessment.answered.test.table, scored.model.task)
     labelled = split.development.table["label"].ne("").to_numpy()
     with seeded(seed, torch.device("cpu")):
         rows = rng.permutation(np.flatnonzero(labelled | ~labelled.any()))[:EXAMPLES]
@@ -81,17 +82,18 @@ def write_examples(
         ]
     nights: list[dict[str, object]] = []
     if scored:
-        assessment, model = scored.assessment, scored.model
+        assessment, model, tested = scored.assessment, scored.model, scored.assessment.answered
         nights = [] if assessment.nights is None else assessment.nights.to_dict("records")
         for title, chosen in (("Hits", assessment.right), ("Misses", ~assessment.right)):
-            found = chosen & assessment.predictions["prediction"].ne(NO_FINDING).to_numpy()
+            chosen = chosen & scored.rows
+            found = chosen & tested.predictions["prediction"].ne(NO_FINDING).to_numpy()
             chosen = found if title == "Hits" and found.any() else chosen  # most hits are often of nothing
             sections[title] = [
                 (
-                    _caption(split.test.table.iloc[row]) + _answer(assessment.predictions.iloc[row], model),
+                    _caption(tested.test.table.iloc[row]) + _answer(tested.predictions.iloc[row], model),
                     explained(scored, row),
                 )
-                for row in _typical(np.flatnonzero(chosen), assessment.values.max(1))
+                for row in _typical(np.flatnonzero(chosen), tested.values.max(1))
             ]
     facts = {"nights": nights, "relied": relied, "images": contract.is_image, "simulated": simulated}
     write_page(path, "examples.html", sections=sections, **facts)

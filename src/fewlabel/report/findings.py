@@ -9,6 +9,7 @@ from fewlabel.report.verdict import (
     METRIC_NAMES,
     Finding,
     helped,
+    more_labels,
     number,
     people,
     quality,
@@ -59,7 +60,7 @@ def findings(results: Figures) -> list[Finding]:
         return [_outside(results), _drop("Is that less than at home?", results["drop"], results["metric"]), *shift]
     if results["command"] == "adapt":
         return [_gain(results), _choice(results), *_shift(results["shift"], "the target", "the source")]
-    opening = [quality(results), helped(results), *_elsewhere(results), *trust(results)]
+    opening = [quality(results), helped(results), *_elsewhere(results), *more_labels(results), *trust(results)]
     if second := results.get("second_site"):
         opening += [*_shift(second["shift"], "the second site", "the first"), _gain(second["adapted"])]
     return opening

@@ -8,7 +8,7 @@ import jinja2
 from fewlabel.core.files import write_text
 from fewlabel.report import plots, shift_plots
 from fewlabel.report.findings import findings
-from fewlabel.report.verdict import METRIC_NAMES, interval, number, pretraining_verdict
+from fewlabel.report.verdict import BASELINE_TITLE, METRIC_NAMES, interval, number, pretraining_verdict
 
 MOST_PLOTTED_CLASSES = 20
 
@@ -38,6 +38,8 @@ def write_report(path: Path, results: dict[str, Any]) -> None:
     images = {"training": plots.training(results["curves"])} if results["curves"] else {}
     if results["test"]:
         images["candidates"] = plots.candidates(results)
+    if results.get("efficiency"):
+        images["efficiency"] = plots.efficiency(results)
     if plotted:
         images |= {curve: plots.ranking(plotted, curve) for curve in ("roc", "precision_recall")}
         images["confusion"] = plots.confusion(results, plotted)
@@ -56,6 +58,7 @@ def write_report(path: Path, results: dict[str, Any]) -> None:
         simulated=results["simulated"],
         findings=findings(results),
         names=METRIC_NAMES,
+        baseline=BASELINE_TITLE,
         images=images,
         unplotted=len(ranked) - len(plotted),
     )

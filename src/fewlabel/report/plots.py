@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fewlabel.report.figures import BLUE, GREY, INK, ORANGE, WIDTH, panels, plot, short
-from fewlabel.report.verdict import METRIC_NAMES
+from fewlabel.report.verdict import BASELINE_TITLE, METRIC_NAMES
 
 Figures = dict[str, Any]
 MOST_NUMBERED_CLASSES = 15
@@ -17,7 +17,8 @@ MOST_NUMBERED_CLASSES = 15
 @plot
 def candidates(results: Figures) -> Figure:
     rows = [(it["title"], it["test"], ORANGE if it["pretrained"] else BLUE) for it in results["candidates"].values()]
-    rows.append(("The model (their blend)", results["test"][results["metric"]], INK))
+    rows.append((BASELINE_TITLE, results["baseline"]["test"], BLUE))
+    rows = [*(row for row in rows if row[1]), ("The model (the blend of all)", results["test"][results["metric"]], INK)]
     figure, (axes,) = panels(1, 1, 0.3 * len(rows) + 0.6)
     for line, (_, score, colour) in enumerate(rows):
         axes.plot([score["low"], score["high"]], [line, line], color=colour, linewidth=2)
@@ -25,6 +26,23 @@ def candidates(results: Figures) -> Figure:
     axes.set_yticks(range(len(rows)), [title for title, _, _ in rows])
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Test {METRIC_NAMES[results['metric']]}, with 95% interval")
     axes.grid(axis="x", alpha=0.3)
+    return figure
+
+
+@plot
+def efficiency(results: Figures) -> Figure:
+    figure, (axes,) = panels(1, 1, 3.2)
+    labels, arms = results["efficiency"]["labels"], {"without": (BLUE, "s--"), "with": (ORANGE, "o-")}
+    for arm, curve in results["efficiency"]["curves"].items():
+        (colour, style), (value, low, high) = arms[arm], np.array([[*it.values()] for it in curve], dtype=float).T
+        axes.fill_between(labels, low, high, color=colour, alpha=0.13, linewidth=0)
+        axes.plot(labels, value, style, color=colour, markersize=4, label=f"{arm.capitalize()} pretraining")
+    score = results["test"][results["metric"]]["value"]
+    axes.plot(labels[-1:], [score], "*", color=INK, markersize=10, label="The model, with its trained networks")
+    axes.set(xscale="log", xlabel="Labels", ylabel=f"Test {METRIC_NAMES[results['metric']]}")
+    axes.set_xticks(labels, [f"{it:,}" for it in labels])
+    axes.minorticks_off()
+    axes.legend(frameon=False)
     return figure
 
 

@@ -36,6 +36,7 @@ UNCHECKED = {
     "recordings": "Whether the encoder saw these patients could not be checked: it came without its list of whom it "
     "saw, or took other channels of them.",
 }
+BASELINE_TITLE = "The blend of those that use no unlabelled data"
 COLLAPSED = "It gives nearly the same answer for every input"
 
 Tone = Literal["good", "neutral", "warning"]
@@ -105,6 +106,10 @@ def quality(results: dict[str, Any]) -> Finding:
         return Finding(question, f"The {name} cannot be worked out.", detail, "warning")
     headline = f"On {people(patients)} that the model never saw, its {name} is {with_interval(score)}."
     outcome = results["skill"]
+    if folds := results["data"]["test"]["folds"]:
+        headline = (
+            f"On {people(patients)}, each scored by a model that never saw them, its {name} is {with_interval(score)}."
+        )
     remarks = [MEANINGS[metric]]
     if metric != "macro_auroc":
         remarks.append(f"Giving everyone the same answer scores {number(results['constant'][metric])}.")
@@ -113,8 +118,10 @@ def quality(results: dict[str, Any]) -> Finding:
         remarks.insert(0, f"The score leaves out {some(absent)}, which no test patient has.")
     if "kappa" in results["test"]:
         remarks.append(f"Cohen's kappa is {number(results['test']['kappa']['value'])}.")
+    if folds:
+        remarks.append(f"That pools {folds} folds. The model itself was then trained the same way, on everyone.")
     if unchecked := UNCHECKED[results["encoder"]["unchecked"]]:
-        headline = headline.replace("the model never saw", "this run never trained on")
+        headline = headline.replace("the model never saw", "this run never trained on").replace("saw", "trained on")
         remarks.append(unchecked)
     if (start := results["encoder"]["start"]) and start["missing"]:
         remarks.append("No pretrained weights could be had, so it started from random ones, and may fall far short.")
@@ -147,7 +154,7 @@ def trust(results: dict[str, Any]) -> list[Finding]:
 
 def helped(results: dict[str, Any]) -> Finding:
     question = "Did the unlabelled data help?"
-    if (health := results["encoder"]["health"]) and health["collapsed"]:
+    if (health := results["encoder"]["health"]) and health["collapsed"] and not results.get("pretraining"):
         return Finding(question, "No: the encoder collapsed.", f"{COLLAPSED}, so the model does not use it.", "warning")
     if results["test"] is None:
         return Finding(question, "The gain from pretraining is unmeasured.", "That takes test patients.", "neutral")
@@ -158,10 +165,36 @@ def helped(results: dict[str, Any]) -> Finding:
         "no clear difference": "Pretraining did not clearly help.",
         "too few patients": "There are too few test patients to tell whether pretraining helped.",
     }[comparison["outcome"]]
-    best, baseline = (results["candidates"][comparison[role]] for role in ("candidate", "baseline"))
+    baseline = results["candidates"].get(comparison["baseline"], results["baseline"])
     detail = (
-        "The best candidate that first studied these data without their labels scores "
-        f"{number(best['test']['value'])}; the best that did not scores {number(baseline['test']['value'])}. "
-        f"On the same patients, the gain is {with_interval(comparison['difference'], '+')}."
+        f"The model scores {number(results['test'][results['metric']]['value'])}; "
+        f"{'the best blend' if baseline is results['baseline'] else 'a candidate'} that uses no unlabelled data scores "
+        f"{number(baseline['test']['value'])}. On the same patients, the gain is "
+        f"{with_interval(comparison['difference'], '+')}."
     )
+    curve = results["efficiency"]
+    if comparison["outcome"] == "better" and curve and (same := curve["same_score"]) and same < curve["labels"][-1]:
+        least, most = curve["labels"][0], curve["labels"][-1]
+        detail += (
+            f" Pretraining was worth {'at least' if same <= least else 'about'} {_roughly(most - same)} labels: with "
+            f"it, {_roughly(same)} reach the score that {most:,} reach without."
+        )
     return Finding(question, headline, detail, "good" if comparison["outcome"] == "better" else "neutral")
+
+
+def more_labels(results: dict[str, Any]) -> list[Finding]:
+    if not (curve := results.get("efficiency")):
+        return []
+    headline = {
+        "better": "Probably: the score is still rising.",
+        "little": "Hardly: the score has levelled off.",
+        "too few patients": "There are too few test patients to tell.",
+    }.get(curve["more_labels"], "The test patients do not show whether the score is still rising.")
+    before, last = curve["labels"][-2:]
+    detail = f"Going from {before:,} labels to {last:,} gained {with_interval(curve['last_step'], '+')}."
+    detail += " The suggest command picks the next ones." * (curve["more_labels"] == "better")
+    return [Finding("Would more labels help?", headline, detail, "neutral")]
+
+
+def _roughly(count: int) -> str:
+    return f"{float(f'{count:.2g}'):,.0f}"

@@ -30,7 +30,6 @@ from fewlabel.models.pretrained import Pretrained
 from fewlabel.models.pretrainer import recipe_architecture
 from fewlabel.models.recipes import Book, Recipe
 from fewlabel.models.workbench import Workbench
-from fewlabel.nets.minirocket import MiniRocket
 from fewlabel.report.verdict import people
 from fewlabel.train.device import choose_device
 from fewlabel.workflows.compared import Earlier, channel_map_of
@@ -144,9 +143,7 @@ class AdaptationJob:
     def start(self) -> Predictor:
         """The network to go on from. To vote on classes it is the pretrained one, unless relearning takes long."""
         data, members = self.development, zip(self.model.manifest.members, self.model.predictors, strict=True)
-        trained = [
-            it for it in members if it[0].architecture.name != MiniRocket.name and "probe" not in it[0].candidate
-        ]
+        trained = [it for it in members if it[0].trained and not it[0].architecture.heartbeats]
         if trained and (data.task.kind != "class" or data.labelled_windows > FEW_LABELLED_WINDOWS):
             return cast(Predictor, max(trained, key=lambda it: it[0].weight)[1])
         kept = Pretrained.load(self.earlier.folder, even_collapsed=True)

@@ -1,4 +1,4 @@
-"""The items that `cluster` and `similar` work on, and their features, a chunk at a time."""
+"""The items that `cluster`, `similar` and `suggest` work on, and their features, a chunk at a time."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from fewlabel.data.split import stated_splits
 from fewlabel.data.windows import Rows
 from fewlabel.models.predictor import outputs_on
 from fewlabel.models.pretrained import Pretrained
-from fewlabel.workflows.load import PathLike, as_cohort, require_some_usable
+from fewlabel.workflows.load import Labels, PathLike, as_cohort, require_some_usable
 
 LONG = 10  # windows: a recording of more is taken window by window
 ITEMS_AT_ONCE = 4096
@@ -32,9 +32,7 @@ PLACE = ["start", "end", "x", "y"]
 HELD = ["val", "test"]
 
 
-def described_cohort(
-    data: Cohort | PathLike, labels: PathLike | pd.DataFrame | None, options: Mapping[str, Any]
-) -> Cohort:
+def described_cohort(data: Cohort | PathLike, labels: Labels, options: Mapping[str, Any]) -> Cohort:
     """With the sheet's labels, or else any that lie in or beside the files. A fault in those stops nothing."""
     try:
         return as_cohort(data, labels, Reading(), options)

@@ -19,13 +19,14 @@ from fewlabel.data.patients import FEWEST_PATIENTS
 from fewlabel.data.seen import Seen
 from fewlabel.data.task import class_key
 from fewlabel.measure.domains import by_domain
-from fewlabel.measure.metrics import Array
 from fewlabel.measure.scores import headline_metric
 from fewlabel.measure.shift import shift_test
+from fewlabel.models.answered import Answered
 from fewlabel.models.assess import Assessment, assess
 from fewlabel.models.budgeted import Budgeted
-from fewlabel.models.develop import Developed, develop
+from fewlabel.models.develop import BASELINE, MODEL, Developed, develop
 from fewlabel.models.home import Home, Whereabouts
+from fewlabel.models.memory import remembering
 from fewlabel.models.model import Model
 from fewlabel.models.outside import drop_from, portrait_of, scored_on
 from fewlabel.models.pretrained import Pretrained
@@ -34,7 +35,7 @@ from fewlabel.readers.sheet import DOMAIN
 from fewlabel.report.examples import Shown, write_examples
 from fewlabel.report.page import write_report
 from fewlabel.workflows.job import FitOptions, Job
-from fewlabel.workflows.load import PathLike
+from fewlabel.workflows.load import Labels, PathLike
 from fewlabel.workflows.output import provenance, thinned
 from fewlabel.workflows.run import Run
 
@@ -43,7 +44,7 @@ TIMELINES = 3
 
 def fit(
     data: Cohort | PathLike,
-    labels: PathLike | pd.DataFrame | None = None,
+    labels: Labels = None,
     *,
     out: PathLike,
     unlabelled: Cohort | PathLike | Sequence[Cohort | PathLike] = (),
@@ -68,52 +69,78 @@ def carry_out(job: Job, run: Run, started: float, *, simulated: bool = False) ->
     if not run.is_due(job.request):
         return run
     say(job.describe())
-    with run.claimed(job.request):
+    with run.claimed(job.request), remembering(bool(job.folds)):
         run.write_split(job.split)
-        bench, candidates = job.bench(run.planner(job.recorded, job.minutes, started, job.shares), run.checkpoints)
-        developed = develop(bench, candidates)
-        model, test = developed.model, job.split.test
-        model.save(run.folder / "model")
-        encoder = _encoder(job, bench, model)
+        planner = run.planner(job.recorded, job.minutes, started, job.shares, job.repeats)
+        bench, candidates = job.bench(planner, run.checkpoints)
+        developed = develop(bench, candidates, run.write_model)
+        run.write_model(model := developed.model)
+        encoder, seen = _encoder(job, bench, model)
         encoder.save(run.folder)
 
-        assessment = assess(developed, job.development, test, job.device, run.masks) if len(test) else None
-        values = assessment.values if assessment else model.values(test, job.device)
-        predictions = assessment.predictions if assessment else model.tabulate(test, values, job.device)
+        assessment, shown = _tested(job, developed, run)
+        test = assessment.answered.test if assessment else job.split.test
+        values = assessment.answered.values if assessment else model.values(test, job.device)
+        predictions = assessment.answered.predictions if assessment else model.tabulate(test, values, job.device)
         write_table(run.folder / "predictions.csv", predictions)
-        assert encoder.seen
-        home = _home(job, developed, values, encoder.seen, run)
+        home = _home(job, developed, Home.test_table(test, values), seen, run)
         home.save(run.folder)
 
-        views = views_for(bench.recipe.views, bench.pretrained, job.split.contract)
-        scored = Shown(assessment, model, job.device, _timeline(model, test, job.device)) if assessment else None
-        results = _results(job, bench, developed, assessment) | {"simulated": simulated}
+        results = _results(job, developed, assessment) | {"simulated": simulated}
         results["held_out_domains"] = _held_out(job, model, home)
         results |= provenance(job.device, started, bench.settings)
         run.write_results(results)
         write_report(run.report, results)
-        write_examples(run.examples, job.split, views, bench.settings.seed, scored, simulated=simulated)
+        views = views_for(bench.recipe.views, bench.pretrained, job.split.contract)
+        write_examples(run.examples, job.split, views, bench.settings.seed, shown, simulated=simulated)
     return run
 
 
-def _encoder(job: Job, bench: Budgeted, model: Model) -> Pretrained:
-    """The run's pretrained encoder, with all whom it or the run has seen."""
+def _tested(job: Job, developed: Developed, run: Run) -> tuple[Assessment | None, Shown | None]:
+    """Each fold replays the plan of the model on all labels. The examples are from the last."""
+    bench, answered, counts = developed.bench, [], []
+    own, test = developed, job.split.test
+    for fold in range(len(job.folds)) if job.folds else [None] * bool(len(test)):
+        if fold is not None:
+            say(f"Fold {fold + 1} of {len(job.folds)}")
+            with quietly():
+                own = develop(*job.bench(bench.planner, run.checkpoints / f"fold {fold + 1}", fold, bench.lessons))
+            test = job.folds[fold][1]
+        answered.append(Answered.of(own, test, run.masks))
+        kept = own.bench.development.fewer.sum(-1)
+        counts.append([*kept, np.full(kept.shape[1], len(own.bench.development.labelled))])
+    if not answered:
+        return None, None
+    assessment, model = assess(Answered.pooled(answered), developed, np.mean(counts, 0)), own.model
+    rows = assessment.answered.test.table["position"].isin(test.table["position"]).to_numpy()
+    return assessment, Shown(assessment, rows, model, job.device, _timeline(model, test, job.device))
+
+
+def _encoder(job: Job, bench: Budgeted, model: Model) -> tuple[Pretrained, Seen]:
+    """The run's pretrained encoder with whom it has seen, and all whom the model has."""
     method = job.carried.manifest.method if job.carried else str(bench.settings.method)
-    seen = Seen.of(job.split.development.table, pd.concat([job.split.test.table, job.split.outside.table]))
-    if job.carried:
-        seen = seen.after(job.carried.seen or Seen(anonymous=True))
-        seen = seen.replaced(set_aside=()) if job.unchecked else seen  # nobody can vouch for those
+
+    def seen_in(part: Part) -> Seen:
+        seen = Seen.of(part.table, pd.concat([job.split.test.table, job.split.outside.table]))
+        if job.carried:
+            seen = seen.after(job.carried.seen or Seen(anonymous=True))
+        return seen.replaced(set_aside=()) if job.unchecked else seen  # nobody can vouch for those
+
+    taught = seen = seen_in(job.split.development)
+    if job.never_tested is not None and (job.carried or job.development.given_pool):
+        taught = seen_in(job.never_tested.emptied() if job.carried else job.never_tested)
     architecture = job.carried.manifest.architecture if job.carried else bench.architecture
-    return Pretrained.of(model.manifest, architecture, method, bench.pretrained, seen, collapsed=bench.collapsed)
+    encoder = Pretrained.of(model.manifest, architecture, method, bench.pretrained, taught, collapsed=bench.collapsed)
+    return encoder, seen
 
 
-def _home(job: Job, developed: Developed, values: Array, seen: Seen, run: Run) -> Home:
+def _home(job: Job, developed: Developed, test: pd.DataFrame, seen: Seen, run: Run) -> Home:
     model, data = developed.model, job.development
     table, own = data.part.table, data.part.where(data.part.table["person"].ne(""))  # not the unlabelled folders
-    portrait = portrait_of(own, model.gauge.features, data.contract, job.device).with_mix(developed.standing.chosen)
+    portrait = portrait_of(own, model.gauge.features, data.contract, job.device)
     source = table.assign(label=table["label"].where(table.index.isin(data.labelled), ""))[table["person"].ne("")]
     whereabouts = Whereabouts.of(job.cohort.origin, job.requested.data, job.requested.trim_wake, run.folder)
-    return Home(whereabouts, source, Home.test_table(job.split.test, values), portrait, seen)
+    return Home(whereabouts, source, test, portrait.with_mix(developed.blends[MODEL].chosen), seen)
 
 
 def _held_out(job: Job, model: Model, home: Home) -> list[dict[str, Any]]:
@@ -143,9 +170,13 @@ def _timeline(model: Model, test: Part, device: torch.device) -> pd.DataFrame | 
     return model.tabulate(pieces, model.values(pieces, device), device)
 
 
-def _results(job: Job, bench: Budgeted, developed: Developed, assessment: Assessment | None) -> dict[str, Any]:
-    data, manifest = job.development, developed.model.manifest
-    weights = {member.candidate: member.weight for member in manifest.members}
+def _results(job: Job, developed: Developed, assessment: Assessment | None) -> dict[str, Any]:
+    data, bench, blend = job.development, developed.bench, developed.blends[MODEL]
+    weights = blend.weights
+
+    def scores_of(name: str) -> dict[str, Any]:
+        return {"held_out": developed.blends[name].score, "test": assessment and assessment.scores.get(name)}
+
     return {
         "command": "fit",
         "task": data.task.kind,
@@ -156,21 +187,21 @@ def _results(job: Job, bench: Budgeted, developed: Developed, assessment: Assess
                 "title": candidate.title,
                 "pretrained": candidate.pretrained,
                 "share": weights.get(name, 0) / sum(weights.values()),
-                "held_out": developed.standings[name].score,
-                "test": assessment.candidates[name] if assessment else None,
+                **scores_of(name),
             }
             for name, candidate in developed.candidates.items()
         },
+        "baseline": scores_of(BASELINE),
         "held_out": {
             "by": data.folded_by,
-            "items": len(np.unique(data.judged.labelled[developed.held_out])),
-            "patients": len(set(data.judged.person[developed.held_out])),
-            "score": developed.standing.score,
+            "items": len(np.unique(data.judged.labelled[blend.held])),
+            "patients": len(set(data.judged.person[blend.held])),
+            "score": blend.score,
         },
         "domains": []
         if data.task.kind == "mask"
         else by_domain(data.task, data.part.table.iloc[data.labelled], data.truth, data.fold),
-        "thresholds": dict(zip(data.task.classes, manifest.thresholds, strict=True)),
+        "thresholds": dict(zip(data.task.classes, blend.thresholds.tolist(), strict=True)),
         "curves": {title: thinned(losses) for title, losses in bench.losses.items()},
         "data": job.census() | {"input": data.contract.describe(), "labels_from": job.cohort.labels_from},
         "encoder": {

@@ -22,7 +22,7 @@ from fewlabel.data.survey import survey
 from fewlabel.readers.source import ImageFile
 from fewlabel.report.tissue import overlay, require_our_page, write_tissue_page
 from fewlabel.workflows.job import FitOptions, Job
-from fewlabel.workflows.load import PathLike
+from fewlabel.workflows.load import Labels, PathLike
 
 COLUMNS = ["file", "channels", "rate", "seconds", "rates", "annotations", "problem"]
 IMAGE_COLUMNS = ["file", "width", "height", "levels", "mpp", "mpp_from", "tissue", "tiles", "problem"]
@@ -43,7 +43,7 @@ class Inspection:
 
 def inspect(
     data: Cohort | PathLike,
-    labels: PathLike | pd.DataFrame | None = None,
+    labels: Labels = None,
     *,
     out: PathLike | None = None,
     unlabelled: Cohort | PathLike | Sequence[Cohort | PathLike] = (),

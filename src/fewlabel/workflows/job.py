@@ -1,12 +1,11 @@
 """What `fit` settles before it trains, and `inspect` shows: the split, the task and the budget."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import pandas as pd
 import torch
 
 from fewlabel.core.errors import UserError, some
@@ -15,14 +14,16 @@ from fewlabel.core.settings import Reading, Settings, TaskKind
 from fewlabel.data.admission import require_most_usable
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.development import Development
+from fewlabel.data.part import Part
+from fewlabel.data.pool import pretraining_windows
 from fewlabel.data.seen import Inheritance, Seen
 from fewlabel.data.spans import covers
 from fewlabel.data.split import Split, split_cohort
 from fewlabel.models.budgeted import Budgeted
-from fewlabel.models.candidates import Candidate, signal_candidates
+from fewlabel.models.candidates import Candidate, signal_candidates, signal_shares
 from fewlabel.models.image_candidates import ImageCandidates, image_shares
 from fewlabel.models.planner import (
-    SHARES,
+    MOST_MINUTES,
     Planner,
     default_minutes,
     is_fixed,
@@ -31,15 +32,17 @@ from fewlabel.models.planner import (
     sized,
 )
 from fewlabel.models.pretrained import Pretrained, holds_encoder
-from fewlabel.models.pretrainer import cut_to, recipe_architecture
+from fewlabel.models.pretrainer import Taught, cut_to, recipe_architecture
 from fewlabel.models.starts import USUAL_ARCHITECTURE, Starts
 from fewlabel.models.stored import weights_digest
 from fewlabel.models.weights import is_architecture
 from fewlabel.nets.encoder import BODIES
 from fewlabel.objectives import PRETRAINING
 from fewlabel.train.device import choose_device
-from fewlabel.workflows.load import PathLike, SignalOptions, as_cohort, several
+from fewlabel.workflows.load import Labels, PathLike, SignalOptions, as_cohort, several
 from fewlabel.workflows.request import contents, losses_in, settings_from, with_statements
+
+FOLDED_MINUTES = 3  # times the usual budget
 
 
 class PlanOptions(SignalOptions, total=False):
@@ -56,6 +59,7 @@ class PlanOptions(SignalOptions, total=False):
 class FitOptions(PlanOptions, total=False):
     task: TaskKind | None
     label_fraction: float | None
+    folds: int | None
     other_people: bool | None
     label_of: str | None
     hold_out: str | Sequence[str] | None
@@ -78,7 +82,7 @@ class Job:
     def of(
         cls,
         data: Cohort | PathLike,
-        labels: PathLike | pd.DataFrame | None,
+        labels: Labels,
         unlabelled: Cohort | PathLike | Sequence[Cohort | PathLike],
         settings: Settings | PathLike | None,
         device: str,
@@ -122,14 +126,14 @@ class Job:
             manifest, seen = self.carried.manifest, self.carried.seen or Seen()
             seen = seen.replaced(patients=()) if self.requested.other_people else seen
             inherited = Inheritance(manifest.contract, manifest.architecture.crop, seen)
-        return split_cohort(self.cohort, self.requested, self.unlabelled, inherited)
+        return split_cohort(self.cohort, self.requested, self.unlabelled, inherited, may_fold=True)
 
     @property
     def unchecked(self) -> Literal["", "patients", "recordings"]:
         """The least that cannot be checked of whom the carried encoder saw."""
         if not self.carried:
             return ""
-        seen, test = self.carried.seen, self.split.test.table
+        seen, test = self.carried.seen, self.split.scored.table
         if not seen:
             return "recordings"
         by_id = not (seen.anonymous or self.requested.other_people) and test["known_as"].all()
@@ -153,11 +157,40 @@ class Job:
             )
         for part in (self.split.test, self.split.outside):
             development.task.truth(part.table["label"].tolist())  # a malformed label must not wait for the end
+        if (shared := self.never_tested) and not self.carried:
+            pool = pretraining_windows(shared.pool(), self.split.contract, self.requested)
+            # Pretraining once, on those who are never tested, beats a sixth of the time for each fold.
+            return replace(development, given_pool=pool) if 2 * len(pool) >= len(development.pool) else development
         return development
+
+    @cached_property
+    def never_tested(self) -> Part | None:
+        development = self.split.development
+        return development.where(development.table["fold"].lt(0)) if self.split.folds else None
+
+    @cached_property
+    def folds(self) -> list[tuple[Development, Part]]:
+        """What each fold of a cross-validation learns from, and what it is tested on. A number's scale is its own."""
+        whole, folds = self.development, []
+        for split in map(self.split.without, range(self.split.folds)):
+            settings = whole.settings.replaced(label_of=whole.pooling)
+            data = Development.of(
+                split.development, split.contract, settings, whole.task if whole.task.classes else None
+            )
+            folds.append((replace(data, given_pool=whole.given_pool), split.test))
+        return folds
+
+    @property
+    def repeats(self) -> float:
+        """The cost of all its fits, in that of the one on all labels."""
+        return 1.0 + self.split.folds
 
     @property
     def minutes(self) -> float:
-        return self.requested.minutes or default_minutes(self.development.pool, self.device)
+        usual = default_minutes(self.development.pool, self.device)
+        return self.requested.minutes or min(
+            usual * (FOLDED_MINUTES if self.split.folds else 1), MOST_MINUTES[self.device.type]
+        )
 
     @cached_property
     def settings(self) -> Settings:
@@ -184,7 +217,9 @@ class Job:
     @property
     def shares(self) -> dict[str, float]:
         """Of the time, by stage."""
-        shares = image_shares(self.development) if self.starts else SHARES
+        if not self.starts:
+            return signal_shares(self.development, pretrains=not self.carried)
+        shares = image_shares(self.development)
         return {stage: share for stage, share in shares.items() if not (self.carried and stage == "pretrain")}
 
     @cached_property
@@ -193,8 +228,16 @@ class Job:
         weights = weights_digest(self.carried.encoder) if self.carried else self.starts and self.starts.digest()
         return digest(self.requested.model_dump_json(), contents(self.split), weights)
 
-    def bench(self, planner: Planner, checkpoints: Path | None) -> tuple[Budgeted, Iterable[tuple[str, Candidate]]]:
-        """That of the run's own encoder, and the candidates to try."""
+    def bench(
+        self,
+        planner: Planner,
+        checkpoints: Path | None,
+        fold: int | None = None,
+        lessons: dict[str, Taught] | None = None,
+    ) -> tuple[Budgeted, Iterable[tuple[str, Candidate]]]:
+        """That of the run's own encoder, and the candidates to try. A `fold` reuses the `lessons` that it may."""
+        data = self.development if fold is None else self.folds[fold][0]
+        scored = [it.windows(data.contract) for it in (self.split.test, self.split.outside) if len(it)]
         contract, settings = self.split.contract, planner.settings
         start = self.starts.first(settings.starts)[1] if self.starts else None
         recipe, encoder = recipe_for(settings, contract), self.carried.encoder if self.carried else None
@@ -202,7 +245,7 @@ class Job:
         if self.carried:
             architecture, start = cut_to(self.carried.manifest.architecture, recipe.depth), None
         bench = Budgeted(
-            self.development,
+            data,
             recipe,
             architecture,
             self.device,
@@ -211,11 +254,14 @@ class Job:
             checkpoints,
             encoder,
             start=start,
+            with_fewer=(fold is not None or len(self.split.test) > 0) and data.task.kind != "mask",
+            lessons=lessons if data.given_pool and lessons is not None else {},
+            shares_lessons=bool(data.given_pool),
+            to_score=sum(map(len, scored)),
         )
         if not self.starts:
             return bench, signal_candidates(bench)
-        to_score = sum(len(it.places) for it in (*self.split.test.pictures, *self.split.outside.pictures))
-        return bench, ImageCandidates(bench, self.starts, self.starts.first(settings.starts)[0], to_score)
+        return bench, ImageCandidates(bench, self.starts, self.starts.first(settings.starts)[0])
 
     def start_facts(self, bench: Budgeted) -> dict[str, Any] | None:
         """Whose weights an image run used, and whether it had to go without those that it wanted."""
@@ -226,11 +272,14 @@ class Job:
         return {"outside": [it.origin for it in found if it], "missing": self.starts.wanted[0] not in names}
 
     def census(self) -> dict[str, Any]:
-        """How many items and patients went where. The items of the parts and of `left_out` add up to `found`."""
-        table, test = self.split.development.table, self.split.test.table
+        """How many items and patients went where. The items of the parts and of `left_out` add up to `found`.
+
+        Under cross-validation the test items are among those of development, and count once.
+        """
+        table, test = self.split.development.table, self.split.scored.table
         labelled, outside = table.iloc[self.development.labelled], self.split.outside.table
         return {
-            "found": len(table) + len(test) + len(self.split.outside) + len(self.split.left_out),
+            "found": len(table) + len(self.split.test) + len(self.split.outside) + len(self.split.left_out),
             "development": {
                 "items": len(table),
                 "patients": table.loc[table["patient"].ne(""), "person"].nunique(),
@@ -238,7 +287,7 @@ class Job:
                 "labelled_patients": labelled["person"].nunique(),
                 "from_unlabelled_folders": int(table["patient"].eq("").sum()),
             },
-            "test": {"items": len(test), "patients": test["person"].nunique()},
+            "test": {"items": len(test), "patients": test["person"].nunique(), "folds": self.split.folds},
             "held_out": {"items": len(outside), "patients": outside["person"].nunique()},
             "left_out": self.split.causes(),
         }
@@ -251,7 +300,10 @@ class Job:
         budget = "the steps in the settings" if is_fixed(settings, pretrains=not self.carried) else budget
         origin = self.cohort.labels_from and f"; labels from {self.cohort.labels_from}"
         unseen = " whom the encoder has not seen" if self.carried else ""
-        each, tries = covers(self.development.part.table), f"MiniRocket; the {settings.encoder} encoder"
+        each, tries = (
+            covers(self.development.part.table),
+            f"hand-made features; MiniRocket; the {settings.encoder} encoder",
+        )
         if self.starts:
             each = settings.label_of or "image"  # type: ignore[assignment]
             how = "fine-tuned," if settings.task == "mask" else "frozen, and fine-tuned if the time allows,"
@@ -268,6 +320,10 @@ class Job:
             f"Tries        {tries} with and without {pretraining} pretraining",
             f"Views        {recipe_for(settings, self.split.contract).views.describe()}",
         ]
+        if self.folds:
+            where = "once, on patients who are never tested" if self.development.given_pool else "in each fold"
+            pretrains = "" if self.carried else f"; it pretrains {where}"
+            lines[4] += f", by {len(self.folds)}-fold cross-validation{pretrains}"
         if (task := self.development.task).kind == "mask":
             shares = [
                 f"{name} {it:.0%}" for name, it in zip(task.classes, self.development.judged.prevalence, strict=True)

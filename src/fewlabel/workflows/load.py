@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -16,13 +16,14 @@ from fewlabel.data.admission import first_problem
 from fewlabel.data.catalogue import Listing, catalogue
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.intake import Intake
-from fewlabel.data.items import Sheet
 from fewlabel.data.masks import mask_files
 from fewlabel.readers.discover import discover
 from fewlabel.readers.formats.arrays import Arrays
 from fewlabel.readers.labels import found_labels
+from fewlabel.readers.sheet import Sheet, sheet_files
 
 PathLike = str | os.PathLike[str]
+Labels: TypeAlias = PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame] | None
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -56,7 +57,7 @@ class SignalOptions(ReadingOptions, total=False):
     all_tiles: bool | None
 
 
-def load(data: PathLike, labels: PathLike | pd.DataFrame | None = None, **options: Unpack[ReadingOptions]) -> Cohort:
+def load(data: PathLike, labels: Labels = None, **options: Unpack[ReadingOptions]) -> Cohort:
     """The recordings under a folder, or in one file, joined with their label sheet. Only headers are read."""
     return as_cohort(data, labels, Reading(), options)
 
@@ -90,7 +91,7 @@ def from_arrays(
 
 def as_cohort(
     data: Cohort | PathLike,
-    labels: PathLike | pd.DataFrame | None,
+    labels: Labels,
     reading: Reading,
     options: Mapping[str, Any],
     *,
@@ -108,7 +109,7 @@ def as_cohort(
     sheet = None if labels is None else as_sheet(labels)
     path = Path(data).expanduser()
     masks = {} if sheet is None else mask_files(sheet, reading, path if path.is_dir() else path.parent)
-    not_data = [*([sheet] if isinstance(sheet, Path) else []), *masks.values()]
+    not_data = [*sheet_files(sheet), *masks.values()]
     found = discover(path, reading.include, reading.exclude, not_data)
     listings = dict(zip(found.sources, catalogue(list(found.sources.values())), strict=True))
     find_labels = partial(found_labels, found.root, list(found.sources), found.others, reading)
@@ -121,7 +122,7 @@ def to_run_on(
     data: Cohort | PathLike,
     rows: PathLike | pd.DataFrame | None,
     options: Mapping[str, Any],
-    labels: PathLike | pd.DataFrame | None = None,
+    labels: Labels = None,
 ) -> Cohort:
     """The cohort that a trained network is asked about: all of `data`, or what the sheet `rows` lists."""
     if rows is None:
@@ -140,5 +141,9 @@ def several(data: Cohort | PathLike | Sequence[Cohort | PathLike]) -> Sequence[C
     return [data] if isinstance(data, str) or not isinstance(data, Sequence) else data
 
 
-def as_sheet(sheet: PathLike | pd.DataFrame) -> Sheet:
-    return sheet if isinstance(sheet, pd.DataFrame) else Path(sheet).expanduser()
+def as_sheet(sheet: PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame]) -> Sheet:
+    given = [sheet] if isinstance(sheet, str | os.PathLike | pd.DataFrame) else sheet
+    each = tuple(it if isinstance(it, pd.DataFrame) else Path(it).expanduser() for it in given)
+    if not each:
+        raise UserError("The list of label sheets is empty. Give one or more, or None.")
+    return each if len(each) > 1 else each[0]

@@ -97,18 +97,25 @@ class Output:
             shutil.rmtree(self.checkpoints, ignore_errors=True)
 
     def planner(
-        self, settings: Settings, minutes: float, started: float, shares: Mapping[str, float] = SHARES
+        self,
+        settings: Settings,
+        minutes: float,
+        started: float,
+        shares: Mapping[str, float] = SHARES,
+        repeats: float = 1,
     ) -> Planner:
         """One that writes its decisions into the folder, and replays any that are there."""
         plan = self.folder / "settings.toml"
         settings = Settings.read(plan) if plan.exists() else settings
-        return Planner(settings, minutes, started, lambda decided: write_text(plan, decided.to_toml()), shares)
+        return Planner(settings, minutes, started, lambda decided: write_text(plan, decided.to_toml()), shares, repeats)
 
     def write_split(self, split: Split) -> None:
         used = pd.concat([split.development.table, split.test.table, split.outside.table]).assign(
             start=np.nan, end=np.nan
         )
-        write_table(self.folder / "split.csv", used[[*identity(used), "patient", "split"]].drop_duplicates())
+        columns = [*identity(used), "patient", "split", *["fold"] * bool(split.folds)]
+        used["fold"] = (used["fold"].where(used["fold"] >= 0) + 1).astype("Int64") if split.folds else 0
+        write_table(self.folder / "split.csv", used[columns].drop_duplicates())
         write_table(self.folder / "skipped.csv", split.left_out[[*identity(split.left_out), "problem"]])
 
     def write_results(self, results: dict[str, Any]) -> None:

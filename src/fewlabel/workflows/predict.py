@@ -15,6 +15,7 @@ from fewlabel.models.model import Model
 from fewlabel.readers.discover import RUN_MARKER
 from fewlabel.train.device import choose_device
 from fewlabel.workflows.load import PathLike, ReadingOptions, require_some_usable, to_run_on
+from fewlabel.workflows.output import Output
 
 
 def load_model(run: PathLike) -> Model:
@@ -22,6 +23,8 @@ def load_model(run: PathLike) -> Model:
     run = Path(run).expanduser()
     for folder in (run / "model", run):
         if (folder / "model.json").is_file():
+            if (run / RUN_MARKER).is_file() and not Output(run).finished:
+                say(f"{run} is unfinished. This is its model so far.")
             return Model.load(folder)
     if (run / "encoder").is_dir():
         raise UserError(f"{run} holds only an encoder. Give it to embed, or to fit with --encoder.")
