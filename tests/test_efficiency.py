@@ -34,7 +34,13 @@ def test_the_labels_for_a_score_are_read_off_the_curve_from_where_it_stays_there
 def test_the_verdict_counts_pretraining_in_labels_only_where_it_helped(last, more):
     curves = {"without": curve_of([0.9, 0.8, 0.7, 0.6, 0.4]), "with": curve_of([0.6, 0.5, 0.4, 0.3, last])}
     score = {"value": 0.2, "low": 0.1, "high": 0.3}
-    results = {"efficiency": efficiency("mae", LABELS, curves, np.arange(80)), "metric": "mae", "test": {"mae": score}}
+    (weak,), (strong,) = curve_of([0.5, 0.1])
+    assert efficiency("mae", LABELS, curves, strong, np.arange(80))["same_score"] is None
+    results = {
+        "efficiency": efficiency("mae", LABELS, curves, weak, np.arange(80)),
+        "metric": "mae",
+        "test": {"mae": score},
+    }
     results |= {"encoder": {"health": None}, "candidates": {}, "baseline": {"test": score}}
     for outcome in ("better", "no clear difference"):
         results["pretraining"] = {"baseline": "baseline", "difference": score, "outcome": outcome}
@@ -84,6 +90,8 @@ def test_a_usable_model_is_there_before_any_network_trains(tmp_path, monkeypatch
     with pytest.raises(KeyboardInterrupt):
         quick_fit(tone_cohort(0), tmp_path, minutes=10)
     assert fl.predict(tmp_path, tone_cohort(1), quiet=True)["prediction"].tolist() == ["low", "mid", "high"] * 20
+    with pytest.raises(fl.UserError, match="unfinished"):
+        fl.evaluate(tmp_path, tone_cohort(0), out=tmp_path / "scored", quiet=True)
 
 
 def test_a_plan_that_is_repeated_gets_its_part_of_the_time_and_shared_work_is_paid_once(monkeypatch):

@@ -48,6 +48,13 @@ def test_a_stated_split_is_kept_and_impossible_folds_are_refused():
             _ = job_for(cohort, folds=folds).split
 
 
+def test_folds_that_could_learn_nothing_are_not_made_and_a_class_of_one_fold_is_named():
+    assert job_for(tone_cohort(0, label=np.repeat(["a", "b"], 30), patient=np.arange(60) // 30)).split.folds == 0
+    assert job_for(tone_cohort(0, label=["rare"] * 3 + [*LABEL[3:]])).census()["in_one_fold"] == ["rare"]
+    with pytest.raises(fl.UserError, match="Without the patients of fold 1"):
+        job_for(tone_cohort(0, count=6, patient=np.arange(6)), folds=2).describe()
+
+
 def test_each_label_is_tested_once_by_a_fold_that_holds_nothing_of_its_patient_or_of_a_copy():
     x = tones(np.tile([3, 10, 25], 20))
     x[59] = 1.001 * x[0]
@@ -78,6 +85,7 @@ def test_the_pooled_score_is_that_of_the_predictions_and_the_model_has_learnt_fr
     assert split.groupby("patient")["fold"].nunique().max() == 1
     assert run.results["data"]["development"]["labelled"] == 60
     assert pools == [90]
+    assert run.results["constant"]["macro_auroc"] == 0.5
     assert "pools 3 folds" in page_text(run.report)
 
 

@@ -102,6 +102,15 @@ def test_a_model_of_images_exports(name, request, tmp_path):
     np.testing.assert_allclose(exported, model(x).detach(), atol=1e-3)
 
 
+def test_masks_are_cross_validated_too(patches, tmp_path):
+    sheet = pd.read_csv(patches / "masks.csv").drop(columns="split", errors="ignore")[:24]
+    settings = TINY.replaced(folds=2, scratch_steps=2, finetune_steps=2, pretrain_steps=2)
+    run = quick_fit(patches, tmp_path, labels=sheet, settings=settings)
+    masks = pd.read_csv(tmp_path / "predictions.csv")["prediction"]
+    assert len(set(masks)) == run.results["data"]["test"]["items"] == 24
+    assert all((tmp_path / it).is_file() for it in masks)
+
+
 def test_the_plan_repeats_and_test_patients_change_no_weight(patch_run, patches, faded, tmp_path):
     folder, split = shutil.copytree(patches, tmp_path / "data"), pd.read_csv(patch_run.folder / "split.csv")
     for file, other in zip(split.query("split == 'test'")["file"], faded.glob("images/*"), strict=False):

@@ -43,15 +43,18 @@ def test_with_labels_it_asks_where_the_classes_meet(tone_run):
     assert (abs(pitch[rows] - 16) < 4).sum() >= 5
 
 
-def test_a_test_part_that_is_drawn_is_kept_from_and_written_down(tone_run, tmp_path):
-    label = np.where(np.arange(480) % 3, None, np.array(["low", "high"])[np.arange(480) // 3 % 2])
-    cohort = tone_cohort(9, people="q", count=480, label=label)
-    sheet = suggested(tone_run, cohort, 200, out=tmp_path / "next.csv")
+@pytest.mark.parametrize(("people", "advice"), [("q", "reuses its pretraining"), ("p", "leave out --encoder")])
+def test_a_test_part_is_drawn_kept_from_and_written_down(tone_run, tmp_path, capsys, people, advice):
+    label = np.where(np.arange(60) % 3, None, np.array(["low", "high"])[np.arange(60) // 3 % 2])
+    seen = fl.load_encoder(tone_run.folder).seen.patients[:20]
+    cohort = tone_cohort(9, label=label, patient=np.repeat([it.replace("p", people) for it in seen], 3))
+    sheet = fl.suggest(tone_run.folder, cohort, count=30, out=tmp_path / "next.csv", device="cpu")
+    assert advice in "".join(capsys.readouterr())
     rest = pd.read_csv(tmp_path / "next-rest.csv")
     tested = set(rest.loc[rest["split"].eq("test"), "patient"])
-    assert len(tested) == 32
+    assert len(tested) == 4
     assert not tested & set(sheet["patient"])
-    assert sorted([*sheet["row"], *rest["row"]]) == list(range(480))
+    assert sorted([*sheet["row"], *rest["row"]]) == list(range(60))
 
 
 def test_the_filled_sheet_goes_to_fit_which_pretrains_no_more(ecg_run, ecgs, quick_settings, tmp_path):
@@ -72,6 +75,8 @@ def test_the_filled_sheet_goes_to_fit_which_pretrains_no_more(ecg_run, ecgs, qui
     assert after["data"]["development"]["labelled"] == before["data"]["development"]["labelled"] + 6
     assert after["data"]["test"] == before["data"]["test"]
     assert after["subgroups"]
+    filled_in = fl.load(ecgs, [ecgs / "labels.csv", out]).table
+    assert filled_in["label"].ne("").sum() == given["label"].count() + 6
     assert "Pretraining" not in after["curves"]
 
 

@@ -119,6 +119,9 @@ class SheetJoin:
         found = rows["item"].notna()
         facts = [name for name in rows if name not in ("file", "row", "line")]
         distinct, key = rows[found].drop_duplicates(facts), ["item", "start", "end"]
+        if isinstance(self.sheet, tuple) and "label" in rows:  # one sheet may fill in what another left blank
+            given = distinct["label"].ne("") | distinct.get("mask", distinct["label"]).ne("")
+            distinct = distinct[given | ~given.groupby([distinct[it] for it in key], dropna=False).transform("any")]
         if len(clash := distinct[distinct.duplicated(key, keep=False)].sort_values([*key, "line"])):
             first, second = clash.iloc[0], clash.iloc[1]
             column = next(name for name in facts if name not in key and first[name] != second[name])

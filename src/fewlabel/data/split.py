@@ -149,9 +149,10 @@ def _folds(items: pd.DataFrame, settings: Settings, seen: pd.Series, memory: See
     if asked == 1 or people < 2 or (not asked and (stated or inherits or enough or settings.test_one_in)):
         return none
     hand = pd.Series(deal(free, asked or FIFTHS, settings, "test"), free["person"].to_numpy())
-    if not asked and settings.label_fraction * (len(labelled) - hand.value_counts().max()) < FEWEST_TO_FOLD:
-        return none
-    return items["person"].map(hand.groupby(level=0).first()).fillna(-1).astype(int)
+    fold = items["person"].map(hand.groupby(level=0).first()).fillna(-1).astype(int)
+    left = [labelled["label"][fold[labelled.index].ne(it)] for it in hand.unique()]
+    teach = all(settings.label_fraction * len(it) >= FEWEST_TO_FOLD and it.nunique() > 1 for it in left)
+    return fold if asked or teach else none
 
 
 def _folded(split: Split, fold: pd.Series, unlabelled: Sequence[Cohort]) -> Split:

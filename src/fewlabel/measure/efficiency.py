@@ -6,7 +6,7 @@ import numpy as np
 
 from fewlabel.measure.bootstrap import Bootstrap
 from fewlabel.measure.metrics import Array
-from fewlabel.measure.scores import Answers, Figures, metric_draws, outcome
+from fewlabel.measure.scores import Answers, Figures, metric_draws, outcome, point_score
 
 DRAWS = 400
 LEAST_STEP = 1.3  # times the labels. Every class keeps one, so that small shares of few labels hardly differ
@@ -14,11 +14,16 @@ SLIGHT = {"mae": 0.02, "": 0.005}  # a gain too small to label for: of the error
 
 
 def efficiency(
-    metric: str, labels: Array, curves: Mapping[str, Sequence[Sequence[Answers]]], patients: np.ndarray
+    metric: str,
+    labels: Array,
+    curves: Mapping[str, Sequence[Sequence[Answers]]],
+    baseline: Answers,
+    patients: np.ndarray,
 ) -> Figures | None:
     """Each of `curves` has, for each of the rising numbers of `labels`, the answers after some draws of them.
 
-    The last curve is the model's own kind. `same_score` is how many labels it needs for the first curve's last score.
+    The last curve is the model's own kind. `same_score` is how many labels it needs for the best that all of them give
+    without pretraining: the end of the first curve, or the `baseline`, which may have trained networks too.
     """
     points = [len(labels) - 1]
     for at in reversed(range(len(labels) - 1)):
@@ -32,6 +37,7 @@ def efficiency(
     first, *_, own = [*draws.values()] * 2
     if len(points) < 2 or not np.isfinite(own[:, 0]).all():
         return None
+    best = max(sign * first[-1, 0], sign * (point_score(metric, baseline) or first[-1, 0]))
     last_step = bootstrap.estimate(sign * (own[-1] - own[-2]))
     more = outcome(last_step, 0, bootstrap.patients)
     slight = SLIGHT["mae"] * own[-1, 0] if metric == "mae" else SLIGHT[""]
@@ -42,7 +48,7 @@ def efficiency(
         "curves": {arm: [bootstrap.estimate(it) for it in table] for arm, table in draws.items()},
         "last_step": last_step,
         "more_labels": more,
-        "same_score": labels_for(sign * first[-1, 0], labels[points], sign * own[:, 0]) if len(draws) > 1 else None,
+        "same_score": labels_for(best, labels[points], sign * own[:, 0]) if len(draws) > 1 else None,
     }
 
 

@@ -1,7 +1,7 @@
 """The one look at the test patients, after every choice has been made: what each blend answers for them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -76,7 +76,9 @@ def _of_items(developed: Developed, test: Part) -> tuple[dict[Key, Answers], Arr
         for subset in range(len(developed.bench.fewer)):
             answers[key, subset] = answering(values(key, 1 + subset), blends[key].thresholds)
     usual = np.median(data.truth, 0) if data.task.kind == "number" else data.truth.mean(0)
-    answers[CONSTANT] = answering(np.tile(usual, (len(test), 1)), plain_thresholds(data.task))
+    constant = answering(np.tile(usual, (len(test), 1)), plain_thresholds(data.task))
+    # Folds differ a little in how common each class is, which must not pass for a ranking.
+    answers[CONSTANT] = replace(constant, values=0 * constant.values) if data.task.classes else constant
     return answers, values(MODEL), values(MODEL)
 
 

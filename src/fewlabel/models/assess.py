@@ -14,7 +14,7 @@ from fewlabel.measure.efficiency import efficiency
 from fewlabel.measure.scores import Answers, Figures
 from fewlabel.measure.sleep import night_agreement, nights
 from fewlabel.models.answered import CONSTANT, Answered, Key
-from fewlabel.models.develop import BASELINE_HEADS, HEADS, MODEL, Developed
+from fewlabel.models.develop import BASELINE, BASELINE_HEADS, HEADS, MODEL, Developed
 
 
 @dataclass(frozen=True)
@@ -106,4 +106,4 @@ def _efficiency(metric: str, answered: Answered, kept: np.ndarray, *, pretrained
         ]
         for arm, key in arms.items()
     }
-    return efficiency(metric, kept.mean(1), curves, answered.test.table["person"].to_numpy())
+    return efficiency(metric, kept.mean(1), curves, answers[BASELINE], answered.test.table["person"].to_numpy())

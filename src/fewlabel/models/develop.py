@@ -149,7 +149,7 @@ class Developed:
     @cached_property
     def _learnable(self) -> Tensor:
         data = self.bench.development.judged
-        return learnable(data.task.kind, data.targets, torch.from_numpy(data.fold))
+        return learnable(data.task.kind, data.targets, torch.tensor(data.fold))
 
     @cached_property
     def _base(self) -> Tensor:

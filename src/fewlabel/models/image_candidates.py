@@ -28,7 +28,7 @@ MASK_SHARES = {"scratch": 0.4, "pretrain": 0.14, "finetune": 0.4, "report": 0.06
 PROBED_STAGES = 3
 SMALLER_SIDES = (224, 160, 112, 80, 64)
 ENLARGED_BELOW, MOST_ENLARGED = 224, 300  # small images show more to a network at twice their size
-MOST_TURNS = 4
+MOST_TURNS, WHOLE_TURNS = 4, 2
 HUB_COST = 4  # of the usual hub encoder, in passes of ResNet18
 FEWEST_TUNING_STEPS = 30
 TIMED_TILES, OVERRUN = 32, 1.2
@@ -67,6 +67,9 @@ class ImageCandidates:
                 f"{name}_probe",
                 Candidate(f"{self._title(name)}, {probe}", fit, blended=name != "random" or len(names) == 1),
             )
+        if whole := self._whole(names):
+            fit = partial(self._probe_whole, whole, min(turns.get("imagenet", 1), WHOLE_TURNS))
+            yield "imagenet_whole_probe", Candidate(f"{self._title('imagenet')}, last stage, linear probe", fit)
         chosen = planner.decide("trained_starts", partial(self._worth_training, benches))
         tunes = not data.of_slides and planner.decide("fine_tune", partial(self._affords_tuning, benches[self.own]))
         for name in chosen:
@@ -116,6 +119,26 @@ class ImageCandidates:
             if bench.development.of_slides:
                 return attend(bench, start, bench.settings.attention_steps, title)
             return bench.probe(start, title)
+
+    def _whole(self, names: tuple[StartName, ...]) -> Architecture | None:
+        """ImageNet's network as most people probe it, where ours is cut short. It depends less on stain and scanner."""
+        data = self.bench.development
+        if "imagenet" not in names or data.of_slides or data.task.kind == "mask":
+            return None
+        cut = self._frozen(self._bench("imagenet"), stages=1)
+        return (
+            cut.model_copy(update={"sight": cut.sight.model_copy(update={"depth": None})})
+            if cut.sight and cut.sight.depth
+            else None
+        )
+
+    def _probe_whole(self, architecture: Architecture, turns: int, _: Budgeted, title: str) -> Fitted:
+        assert architecture.sight
+        bench = self._bench("imagenet")
+        with bench.planner.once():
+            return bench.probe(
+                bench.untrained(architecture.replaced(sight=architecture.sight.replaced(turns=turns))), title
+            )
 
     def _frozen(self, bench: Budgeted, **changes: Any) -> Architecture:
         """Middle stages describe texture better than the last, which ImageNet has narrowed to its own classes."""
@@ -178,6 +201,8 @@ class ImageCandidates:
         costs = {
             name: self._pass_seconds(name) * (1 / self.bench.planner.repeats + (name == self.own)) for name in names
         }
+        if self._whole(names):
+            costs["imagenet"] += self._pass_seconds("imagenet") / self.bench.planner.repeats
         seconds = self.bench.planner.seconds_for("probe") - sum(costs.values())
         while growing := [it for it in names if turns[it] < MOST_TURNS and (it != "random" or it == self.own)]:
             name = min(growing, key=lambda it: costs[it] * turns[it])
@@ -195,7 +220,8 @@ class ImageCandidates:
         own = self._pass_seconds(self.own) * turns.get(self.own, 1)
         if not turns:
             return 2 * own * (share + (1 - share) / data.folds)
-        return own + share * sum(self._pass_seconds(name) * count for name, count in turns.items())
+        whole = self._pass_seconds("imagenet") * min(turns.get("imagenet", 1), WHOLE_TURNS) if self._whole(names) else 0
+        return own + share * (whole + sum(self._pass_seconds(name) * count for name, count in turns.items()))
 
     def _worth_training(self, benches: dict[StartName, Budgeted]) -> tuple[StartName, ...]:
         """The own start, and all others if each can have the recipe's whole training, as on a GPU."""

@@ -182,7 +182,7 @@ class Workbench:
         return torch.cat(outputs)
 
     def seconds_per_window(self, predictor: nn.Module) -> float:
-        pool = self.development.pool
+        pool, predictor = self.development.pool, predictor.to(self.device)
         pool = pool.widened(context) if (context := context_of(predictor)) else pool
         x = pool.take(torch.arange(min(windows_at_once(pool, self.device, predictor), len(pool)))).to(self.device)
         times: list[float] = []

@@ -37,8 +37,9 @@ def efficiency(results: Figures) -> Figure:
         (colour, style), (value, low, high) = arms[arm], np.array([[*it.values()] for it in curve], dtype=float).T
         axes.fill_between(labels, low, high, color=colour, alpha=0.13, linewidth=0)
         axes.plot(labels, value, style, color=colour, markersize=4, label=f"{arm.capitalize()} pretraining")
-    score = results["test"][results["metric"]]["value"]
-    axes.plot(labels[-1:], [score], "*", color=INK, markersize=10, label="The model, with its trained networks")
+    score, baseline = results["test"][results["metric"]]["value"], results["baseline"]["test"]["value"]
+    axes.plot(labels[-1:], [baseline], "D", color=BLUE, fillstyle="none", markersize=8, label=BASELINE_TITLE)
+    axes.plot(labels[-1:], [score], "*", color=INK, markersize=9, label="The model")
     axes.set(xscale="log", xlabel="Labels", ylabel=f"Test {METRIC_NAMES[results['metric']]}")
     axes.set_xticks(labels, [f"{it:,}" for it in labels])
     axes.minorticks_off()

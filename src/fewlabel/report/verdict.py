@@ -36,7 +36,7 @@ UNCHECKED = {
     "recordings": "Whether the encoder saw these patients could not be checked: it came without its list of whom it "
     "saw, or took other channels of them.",
 }
-BASELINE_TITLE = "The blend of those that use no unlabelled data"
+BASELINE_TITLE = "The blend without unlabelled data"
 COLLAPSED = "It gives nearly the same answer for every input"
 
 Tone = Literal["good", "neutral", "warning"]
@@ -120,6 +120,8 @@ def quality(results: dict[str, Any]) -> Finding:
         remarks.append(f"Cohen's kappa is {number(results['test']['kappa']['value'])}.")
     if folds:
         remarks.append(f"That pools {folds} folds. The model itself was then trained the same way, on everyone.")
+    if lone := results["data"]["in_one_fold"]:
+        remarks.append(f"All who have {some(lone)} are in one fold, which could not learn it. That lowers the score.")
     if unchecked := UNCHECKED[results["encoder"]["unchecked"]]:
         headline = headline.replace("the model never saw", "this run never trained on").replace("saw", "trained on")
         remarks.append(unchecked)
@@ -186,10 +188,10 @@ def more_labels(results: dict[str, Any]) -> list[Finding]:
     if not (curve := results.get("efficiency")):
         return []
     headline = {
-        "better": "Probably: the score is still rising.",
-        "little": "Hardly: the score has levelled off.",
-        "too few patients": "There are too few test patients to tell.",
-    }.get(curve["more_labels"], "The test patients do not show whether the score is still rising.")
+        "better": "More labels would probably help: the score is still rising.",
+        "little": "More labels would add little: the score has levelled off.",
+        "too few patients": "There are too few test patients to tell whether more labels would help.",
+    }.get(curve["more_labels"], "It is not clear whether more labels would help.")
     before, last = curve["labels"][-2:]
     detail = f"Going from {before:,} labels to {last:,} gained {with_interval(curve['last_step'], '+')}."
     detail += " The suggest command picks the next ones." * (curve["more_labels"] == "better")

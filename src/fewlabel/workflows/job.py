@@ -1,5 +1,6 @@
 """What `fit` settles before it trains, and `inspect` shows: the split, the task and the budget."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -172,11 +173,12 @@ class Job:
     def folds(self) -> list[tuple[Development, Part]]:
         """What each fold of a cross-validation learns from, and what it is tested on. A number's scale is its own."""
         whole, folds = self.development, []
-        for split in map(self.split.without, range(self.split.folds)):
-            settings = whole.settings.replaced(label_of=whole.pooling)
-            data = Development.of(
-                split.development, split.contract, settings, whole.task if whole.task.classes else None
-            )
+        for fold, split in enumerate(map(self.split.without, range(self.split.folds)), 1):
+            settings, task = whole.settings.replaced(label_of=whole.pooling), whole.task if whole.task.classes else None
+            try:
+                data = Development.of(split.development, split.contract, settings, task)
+            except UserError as error:
+                raise UserError(f"Without the patients of fold {fold}: {error} Or give another --folds.") from None
             folds.append((replace(data, given_pool=whole.given_pool), split.test))
         return folds
 
@@ -237,6 +239,8 @@ class Job:
     ) -> tuple[Budgeted, Iterable[tuple[str, Candidate]]]:
         """That of the run's own encoder, and the candidates to try. A `fold` reuses the `lessons` that it may."""
         data = self.development if fold is None else self.folds[fold][0]
+        if fold is not None:  # a copy, so that what it keeps in memory goes with it
+            data = replace(data, windows=copy.copy(data.windows))
         scored = [it.windows(data.contract) for it in (self.split.test, self.split.outside) if len(it)]
         contract, settings = self.split.contract, planner.settings
         start = self.starts.first(settings.starts)[1] if self.starts else None
@@ -288,9 +292,16 @@ class Job:
                 "from_unlabelled_folders": int(table["patient"].eq("").sum()),
             },
             "test": {"items": len(test), "patients": test["person"].nunique(), "folds": self.split.folds},
+            "in_one_fold": self._untaught(),
             "held_out": {"items": len(outside), "patients": outside["person"].nunique()},
             "left_out": self.split.causes(),
         }
+
+    def _untaught(self) -> list[str]:
+        """The classes that some fold is tested on, and could not learn."""
+        task = self.development.task
+        lost = [task.truth(test.table["label"].tolist()).max(0) > data.truth.max(0) for data, test in self.folds]
+        return [name for at, name in enumerate(task.classes) if task.kind != "mask" and any(it[at] for it in lost)]
 
     def describe(self) -> str:
         census, settings = self.census(), self.settings

@@ -83,22 +83,33 @@ def suggest(
             write_suggestions(files[2], part, encoder.manifest.contract)
             say(f"Fill in {files[0]}. The private page {files[2]} shows its items.")
             say(f"Then give fit, or suggest, both sheets: --labels {files[0]} --labels {files[1]}")
-            say("With --encoder and the same MODEL, fit reuses the pretraining, and scores only patients new to it.")
+            say(_advice(explored))
     return sheet
 
 
 def _with_test_part(cohort: Cohort, encoder: Pretrained, settings: Settings) -> Cohort:
-    """With the test part that `fit` would draw now, written down so that more labels cannot move it."""
-    table, manifest, seen = cohort.table, encoder.manifest, encoder.seen or Seen()
+    """With a test part that is written down, since suggested items are no fair sample and must never join it.
+
+    It is drawn from those whom the encoder has not seen, if there are any.
+    """
+    table, manifest = cohort.table, encoder.manifest
     if table["split"].any() or not (table["label"].any() and table["patient"].any()):
         return cohort
-    split = split_cohort(
-        cohort, settings, (), Inheritance(manifest.contract, manifest.architecture.crop, seen), may_fold=True
-    )
-    if not len(split.test):
-        return cohort
-    tested = table["patient"].str.casefold().isin(set(split.test.table["patient"].str.casefold()))
-    return replace(cohort, table=table.assign(split=np.where(tested, "test", "train")))
+    for seen in (encoder.seen or Seen(), Seen()):
+        test = split_cohort(cohort, settings, (), Inheritance(manifest.contract, manifest.architecture.crop, seen)).test
+        if len(test):
+            tested = table["patient"].str.casefold().isin(set(test.table["patient"].str.casefold()))
+            return replace(cohort, table=table.assign(split=np.where(tested, "test", "train")))
+    return cohort
+
+
+def _advice(explored: Explored) -> str:
+    table = explored.part.table[explored.held]
+    if not len(table):
+        return "Nobody is marked test. For a fair score, label some random other patients too, and mark them test."
+    if (explored.encoder.seen or Seen()).includes(table).all():
+        return "This encoder has seen the test patients, so leave out --encoder, or fit cannot score them."
+    return "With --encoder and this MODEL, fit reuses its pretraining."
 
 
 def _in_pieces(cohort: Cohort, encoder: Pretrained) -> bool | None:
@@ -151,7 +162,10 @@ def _doubt(explored: Explored, known: Rows, features: Tensor, seed: int) -> Tens
     labels = explored.part.table["label"].iloc[known]
     if explored.cohort.marks or len(known) < FEWEST_LABELS or labels.str.casefold().nunique() < 2:
         return None
-    task, patient = infer_task(labels.tolist()), pd.factorize(explored.patient[known])[0]
+    try:
+        task, patient = infer_task(labels.tolist()), pd.factorize(explored.patient[known])[0]
+    except UserError:  # such as a class for nearly every label, which says nothing of the others yet
+        return None
     targets = torch.from_numpy((task.truth(labels.tolist()) - task.centre) / task.scale).float()
     fold = torch.from_numpy((patient if patient.any() else np.arange(len(known))) % FIFTHS)
     return doubt(task, features[-len(known) :], targets, fold, features[: -len(known)], seed)
