@@ -2,9 +2,12 @@
 
 import math
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from fewlabel.nets.layers import ConvBody, conv_unit
+
+FAINT = 0.03  # of the cohort's deviation: larger movements are taken on a logarithmic scale
 
 
 def _stem(channels: int, samples: int, width: int = 48) -> tuple[nn.Module, int]:
@@ -30,12 +33,19 @@ class Compact(ConvBody):
 
 
 class Small(ConvBody):
-    """256 features, each of a short stretch. For movement that is enough, and it tells people apart less."""
+    """256 features, each of a short stretch. For movement that is enough, and it tells people apart less.
+
+    Each channel also comes in compressed: the sway that tells standing from sitting is a hundredth of a step.
+    """
 
     def __init__(self, channels: int, samples: int) -> None:
-        stem, stride = _stem(channels, samples, 32)
+        stem, stride = _stem(2 * channels, samples, 32)
         layers = stem, conv_unit(32, 48, 3, 2), conv_unit(48, 64, 3, 2), conv_unit(64, 128, 3)
         super().__init__(*layers, length=math.ceil(samples / (4 * stride)), depth=128)
+
+    def steps(self, x: Tensor) -> Tensor:
+        faint = ((x - x.mean(-1, keepdim=True)) / FAINT).asinh() / 3
+        return super().steps(torch.cat([x, faint], 1))
 
 
 class Fine(ConvBody):
