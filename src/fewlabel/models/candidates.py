@@ -19,6 +19,7 @@ ROCKET_STRIDES = (1, 2, 3, 5, 8, 16)
 FEWEST_ROCKET_READINGS = 32
 MOST_BEAT_FEATURES = 5000
 FEWEST_BEAT_STEPS = 100  # for a second set of networks to be worth their time
+FEWEST_BEAT_PATIENTS = 20  # with fewer, a candidate that only knows their shapes can pass its trial by luck
 IDLE_SHARE = 0.4  # of its time, for networks on whichever view of an ECG MiniRocket did clearly worse on
 CLEARLY_WORSE = 1.1  # times the loss
 
@@ -104,13 +105,16 @@ def signal_candidates(bench: Budgeted) -> Iterator[tuple[str, Candidate]]:
     """Each is to be fitted before the next is asked for, since what is tried depends on the time left."""
     # A beat's own shape mostly tells whose it is. Only the hand-made features compare it with its neighbours.
     of_beats = covers(bench.development.part.table) == "beat"
+    by_luck = len(set(bench.development.person)) in range(2, FEWEST_BEAT_PATIENTS)
     for name, candidate in CANDIDATES.items():
         if name.startswith("beat_") and not _tries_on_beats(bench, candidate):
             continue
         if candidate.pretrained and (on_beats(bench) if name.startswith("beat_") else bench).collapsed:
             say(f"  {candidate.title}: left out, since the encoder collapsed")
+        elif of_beats and name not in ("trees", "linear"):
+            yield name, replace(candidate, on_trial=True, blended=candidate.blended and not by_luck)
         else:
-            yield name, replace(candidate, on_trial=of_beats and name not in ("trees", "linear"))
+            yield name, candidate
 
 
 def _tries_on_beats(bench: Budgeted, candidate: Candidate) -> bool:

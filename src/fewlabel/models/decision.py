@@ -13,7 +13,7 @@ from fewlabel.measure.scores import Answers
 
 FEWEST_POSITIVES = 10  # to tune a threshold on
 F1_TOLERANCE = 0.01
-IMBALANCE = 3  # between the commonest class and the rarest
+IMBALANCE, MOST_FAVOUR = 3, 50  # between the commonest class and the rarest
 
 
 def activate(task: Task, outputs: Tensor) -> Tensor:
@@ -50,14 +50,18 @@ def answers_to(task: Task, labels: Sequence[str], values: Array, thresholds: Arr
     return Answers(truth, np.pad(values, never), np.pad(decide(task, values, thresholds), never))
 
 
-def choose_thresholds(task: Task, values: Array, truth: Array, prevalence: Array) -> Array:
-    """A threshold for each class, for the best F1 on held-out `values` and `truth`, both (items, classes)."""
+def choose_thresholds(task: Task, values: Array, truth: Array, prevalence: Array, weight: float = 1.0) -> Array:
+    """A threshold for each class, for the best F1 on held-out `values` and `truth`, both (items, classes).
+
+    A blend whose `weight` sums to under 1 stays closer to the prevalence, so rare classes need more favour.
+    """
     if task.kind == "number":
         return np.zeros(0)
     if task.kind == "multilabel":
         return np.array([_threshold(*column) for column in zip(values.T, truth.T, prevalence, strict=True)])
     # The first of these wins unless another is clearly better. Held-out cases of a rare class are too few to speak.
-    powers = (0.5, 0, 1) if prevalence.max() > IMBALANCE * prevalence.min() else (0, 0.5, 1)
+    prevalence, favouring = prevalence.clip(min=prevalence.max() / MOST_FAVOUR), 1 - min(weight, 1) / 2
+    powers = (favouring, 0, 1) if prevalence.max() > IMBALANCE * prevalence.min() else (0, favouring, 1)
     options = [prevalence**power / (prevalence**power).sum() for power in powers]
     ones = np.ones((1, len(truth)))
     scores = np.array([metrics.macro(metrics.f1(ones, truth, decide(task, values, option)))[0] for option in options])

@@ -138,7 +138,7 @@ class Developed:
         outputs, task = torch.stack([self.fitted[name].held_out[held] for name in weights]), data.task
         raw = mixed(outputs, self._base, torch.tensor(list(weights.values())))
         values, truth = values_of(task, raw), data.truth[held.numpy()]
-        thresholds = choose_thresholds(task, values, truth, data.prevalence)
+        thresholds = choose_thresholds(task, values, truth, data.prevalence, sum(weights.values()))
         answers = Answers(truth, values, chosen := decide(task, values, thresholds))
         if whole.task.kind == "mask":
             answers = pixel_answers(whole.task, np.stack([truth, truth * chosen, chosen], 1))
