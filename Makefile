@@ -27,6 +27,8 @@ bench: install
 # DATA is a folder that holds the sets that docs/figures.md describes.
 accuracy: install
 	$(BIN)/python benchmarks/accuracy.py "$(DATA)"
+	$(BIN)/python benchmarks/suggestions.py "$(DATA)"
+	$(BIN)/python benchmarks/honesty.py
 	$(BIN)/python benchmarks/pathology.py "$(DATA)"
 
 $(BIN)/pip:

@@ -20,6 +20,8 @@ FEWEST_ROCKET_READINGS = 32
 MOST_BEAT_FEATURES = 5000
 FEWEST_BEAT_STEPS = 100  # for a second set of networks to be worth their time
 FEWEST_BEAT_PATIENTS = 20  # with fewer, a candidate that only knows their shapes can pass its trial by luck
+# With so many labelled patients and few others, pretraining only gets what learning from the labels does not need.
+PLENTY_PATIENTS, WITH_PLENTY = 1000, {"beat_scratch": 4, "scratch": 4, "pretrain": 0.3, "beat_pretrain": 0.5}
 IDLE_SHARE = 0.4  # of its time, for networks on whichever view of an ECG MiniRocket did clearly worse on
 CLEARLY_WORSE = 1.1  # times the loss
 
@@ -98,7 +100,11 @@ def signal_shares(development: Development, *, pretrains: bool) -> dict[str, flo
     beats = has_heartbeats(development.contract)
     runs = {"beat_scratch": beats, "beat_pretrain": beats and pretrains, "beat_finetune": beats and pretrains}
     runs |= {"pretrain": pretrains, "student": len(unlabelled_windows(development)) > 0}
-    return {stage: share for stage, share in SHARES.items() if runs.get(stage, True)}
+    plenty = len(set(development.person)) >= PLENTY_PATIENTS and 2 * development.labelled_windows > len(
+        development.pool
+    )
+    times = WITH_PLENTY if plenty else {}
+    return {stage: share * times.get(stage, 1) for stage, share in SHARES.items() if runs.get(stage, True)}
 
 
 def signal_candidates(bench: Budgeted) -> Iterator[tuple[str, Candidate]]:

@@ -32,6 +32,7 @@ from fewlabel.train.device import keep_resident_if_it_fits
 MODEL, BASELINE, HEADS, BASELINE_HEADS = "model", "baseline", "heads", "baseline_heads"
 TRIAL_MARGIN = 1.05  # times the least loss
 STUDENT, STUDENT_SHARE = "self_trained", 0.5
+SLOW_TO_SCORE = 500  # windows
 INTERIM_SECONDS = 45  # with less time left, the final model is not worth anticipating
 
 
@@ -179,6 +180,8 @@ def develop(
     for name, candidate in tried:
         developed.candidates[name], bench.fitted[name] = candidate, candidate.fit(bench, candidate.title)
         say(f"  {candidate.title}: {time.monotonic() - started:.0f} s")
+        if bench.to_score >= SLOW_TO_SCORE and not bench.development.contract.is_image:  # images reserve theirs first
+            bench.planner.reserve(bench.to_score * bench.seconds_per_window(bench.fitted[name].predictor))
         worth_keeping = candidate.trained or not candidate.blended
         settled = any(it.blended and not it.on_trial for it in developed.candidates.values())
         if interim and worth_keeping and settled and bench.planner.seconds_left > INTERIM_SECONDS:
