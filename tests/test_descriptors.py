@@ -89,13 +89,24 @@ def test_a_forest_is_scikit_learn_s_but_never_jumps():
     features, new = torch.randn(2, 200, 20)
     targets = features[:, :1] * features[:, 1:2]
     _, forest = grow(features, targets, "number", 50, 7)
-    peer = ExtraTreesRegressor(50, max_features=2, min_samples_leaf=3, random_state=7).fit(features, targets[:, 0])
+    peer = ExtraTreesRegressor(50, max_features=4, min_samples_leaf=3, random_state=7).fit(features, targets[:, 0])
     assert np.quantile(np.abs(forest(new)[:, 0].numpy() - peer.predict(new)), 0.5) < 1e-4
     root = forest.roots[0]
     new[:, forest.feature[root]] = forest.threshold[root] + 1e-6 * (-1) ** torch.arange(200)
     mirrored = new.clone()
     mirrored[:, forest.feature[root]] = new[:, forest.feature[root]].flip(0)
     assert (forest(new) - forest(mirrored)).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("labels", [1, 3, 20])
+def test_a_forest_finds_each_of_several_labels_in_its_own_column(labels, tmp_path):
+    torch.manual_seed(0)
+    features, new = torch.randn(2, 600, 20)
+    shape, forest = grow(features, (features[:, :labels] > 0).float(), "multilabel", 100, 0)
+    assert shape.apart == (labels < 20)
+    assert ((forest(new) > 0) == (new[:, :labels] > 0)).float().mean(0).min() > 0.7
+    if labels == 3:
+        assert_exports(forest, new[:5], tmp_path)
 
 
 def test_a_widened_window_has_what_lies_around_it_and_repeats_itself_at_a_gap():

@@ -43,9 +43,10 @@ class Trees(Strict):
     leaves: Annotated[int, Field(ge=1, le=10_000_000)]
     depth: Annotated[int, Field(ge=0, le=100)]
     link: Literal["log", "logit", "identity"]
+    apart: bool = False
 
     def built(self, outputs: int) -> Forest:
-        return Forest(self.count, max(self.leaves, self.count), self.depth, outputs, self.link)
+        return Forest(self.count, max(self.leaves, self.count), self.depth, outputs, self.link, apart=self.apart)
 
 
 class Architecture(Strict):
