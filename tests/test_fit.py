@@ -44,7 +44,7 @@ def test_replacing_the_test_patients_changes_no_weight_or_threshold(ecgs, ecg_ru
 
 def test_a_timed_run_writes_a_plan_in_steps_that_repeats_it(tmp_path):
     cohort = fl.from_arrays(tones(4 + 5 * KIND), label=CLASSES[KIND], patient=PATIENTS, rate=173.61)
-    timed = quick_fit(cohort, tmp_path / "timed", settings=None, minutes=0.1)
+    timed = quick_fit(cohort, tmp_path / "timed", settings=None, minutes=0.1, folds=2)
     plan = tomllib.loads((timed.folder / "settings.toml").read_text())
     assert "minutes" not in plan
     assert plan["finetune_steps"] <= plan["scratch_steps"]

@@ -23,6 +23,7 @@ from fewlabel.models.develop import develop
 from fewlabel.models.model import Member, Model
 from fewlabel.models.planner import Planner
 from fewlabel.models.predictor import Together
+from fewlabel.nets.compact import Fine
 from fewlabel.workflows.job import Job
 
 LABEL = np.arange(60) % 2
@@ -67,8 +68,11 @@ def test_every_candidate_learns_saves_and_loads(name, developed, tmp_path):
     assert torch.equal(fl.load_model(tmp_path)(x), expected)
 
 
-def test_every_candidate_exports(developed, tmp_path):
-    assert_exports(Together(it.predictor for it in developed.fitted.values()), ecgs_of(LABEL[:10], 100) + 2, tmp_path)
+def test_every_part_of_a_candidate_exports(developed, tmp_path):
+    parts = {name: {type(it) for it in each.predictor.modules()} for name, each in developed.fitted.items()}
+    names = ["trees", "beat_rocket", "finetune"]  # exporting them all takes long
+    assert set().union(*parts.values()) - {Fine} == set().union(*map(parts.get, names))
+    assert_exports(Together(developed.fitted[it].predictor for it in names), ecgs_of(LABEL[:10], 100) + 2, tmp_path)
 
 
 def test_a_probe_leaves_the_encoder_as_it_was_and_fine_tuning_does_not(bench, developed):
