@@ -20,7 +20,7 @@ from fewlabel.train.loop import seconds_per_step
 
 # The adapted predictors' share of the blend in each of the default's choices.
 CHOICES = {"adapted": 1.0, "blend": 0.4, "unadapted": 0.0}
-TOLERANCE = 0.03  # of the reverse score
+TOLERANCE, FAR_BEHIND = 0.03, 0.1  # of the reverse score
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,9 @@ def by_default(training: SelfTraining) -> Adapted:
     found = {name: reverse.score(training.unadapted.lerp(taught, share)) for name, share in CHOICES.items()}
     # Under another stain a model is sure of its mistakes, and would outweigh the others in a blend.
     wanted = list(CHOICES)[0 if rebalanced or training.tuned or data.contract.is_image else 1 :]
+    # With no vote and no labels to lift them, predictors this far behind the model only dilute it.
+    if data.task.kind != "class" and not training.tuned and found["adapted"] < found["unadapted"] - FAR_BEHIND:
+        wanted = ["unadapted"]
     choice = next(name for name in wanted if found[name] >= max(map(found.__getitem__, wanted)) - TOLERANCE)
     facts = {"choice": choice, "reverse": found, "rebalanced": rebalanced}
     network = students["network"] if CHOICES[choice] else training.start
