@@ -72,7 +72,10 @@ class Part:
         )
 
     def where(self, chosen: pd.Series | NDArray[np.bool_]) -> "Part":
-        rows = np.flatnonzero(chosen)
+        return self.at(np.flatnonzero(chosen))
+
+    def at(self, rows: NDArray[np.intp]) -> "Part":
+        """Those items, in that order."""
         return Part(self.table.iloc[rows].reset_index(drop=True), [self.signals[row] for row in rows.tolist()])
 
     def spread(self, most: int) -> "Part":

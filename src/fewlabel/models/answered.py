@@ -53,7 +53,7 @@ class Answered:
         order = np.argsort(test.table["position"].to_numpy(), kind="stable")
         keys = [key for key in folds[0].answers if all(key in it.answers for it in folds)]
         return cls(
-            Part(test.table.iloc[order].reset_index(drop=True), [test.signals[row] for row in order.tolist()]),
+            test.at(order),
             {key: Answers.joined([it.answers[key] for it in folds])[order] for key in keys},
             np.concatenate([it.values for it in folds])[order],
             pd.concat([it.predictions for it in folds]).iloc[order].reset_index(drop=True),

@@ -18,7 +18,6 @@ from fewlabel.data.spans import are_stages
 from fewlabel.models.home import Home
 from fewlabel.models.model import Model
 from fewlabel.models.stored import weights_digest
-from fewlabel.readers.discover import RUN_MARKER
 from fewlabel.workflows.load import PathLike, ReadingOptions
 from fewlabel.workflows.output import Output
 from fewlabel.workflows.predict import load_model
@@ -44,7 +43,7 @@ class Earlier:
         model = load_model(folder)
         if folder.resolve().name == "model" and not (folder / "model").is_dir():
             folder = folder.resolve().parent
-        if (folder / RUN_MARKER).is_file() and not Output(folder).finished:  # it does not yet say whom it saw
+        if Output(folder).unfinished:  # it does not yet say whom it saw
             raise UserError(f"{folder} is unfinished. Repeat its command to finish it.")
         return cls(folder, model, Home.load(folder))
 

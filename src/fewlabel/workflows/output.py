@@ -57,6 +57,11 @@ class Output:
         return bool(self._marker().get("finished"))
 
     @property
+    def unfinished(self) -> bool:
+        """Whether a command has begun here and not ended."""
+        return (self.folder / RUN_MARKER).is_file() and not self.finished
+
+    @property
     def checkpoints(self) -> Path:
         return self.folder / "checkpoints"
 

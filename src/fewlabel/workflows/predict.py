@@ -23,7 +23,7 @@ def load_model(run: PathLike) -> Model:
     run = Path(run).expanduser()
     for folder in (run / "model", run):
         if (folder / "model.json").is_file():
-            if (run / RUN_MARKER).is_file() and not Output(run).finished:
+            if Output(run).unfinished:
                 say(f"{run} is unfinished. This is its model so far.")
             return Model.load(folder)
     if (run / "encoder").is_dir():

@@ -17,7 +17,7 @@ from fewlabel.core.tables import write_table
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.development import FEWEST_LABELS
 from fewlabel.data.items import NO_FILE
-from fewlabel.data.part import Part, identity
+from fewlabel.data.part import identity
 from fewlabel.data.picture import evenly
 from fewlabel.data.seen import Inheritance, Seen
 from fewlabel.data.spans import covers
@@ -75,7 +75,7 @@ def suggest(
         if explored.part.table["x"].notna().any():
             raise UserError("A sheet labels whole slides, not their tiles. Leave out --timeline, or see cluster.")
         picked = _picked(explored, count, seed, chosen)
-        part = Part(explored.part.table.iloc[picked], [explored.part.signals[row] for row in picked.tolist()])
+        part = explored.part.at(picked)
         sheet, rest = _sheets(cohort, part.table)
         if files:
             write_table(files[0], sheet)
@@ -145,7 +145,7 @@ def _picked(explored: Explored, count: int, seed: int, device: torch.device) -> 
 def _views(explored: Explored, rows: Rows, device: torch.device) -> list[Tensor]:
     """The encoder's features of those items and, for signals, the hand-made ones."""
     encoder, contract = explored.encoder.encoder, explored.encoder.manifest.contract
-    part = Part(explored.part.table.iloc[rows], [explored.part.signals[row] for row in rows.tolist()])
+    part = explored.part.at(rows)
     modules: list[torch.nn.Module] = [encoder]
     if not contract.is_image:
         plan = Architecture(name=Descriptors.name, heartbeats=has_heartbeats(contract))
