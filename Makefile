@@ -8,6 +8,9 @@ install: .venv/.everything
 demo: .venv/.product
 	$(BIN)/fewlabel demo --out demo-run
 
+# Without cached bytecode, every process that a test starts would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 # One thread for each process. Numba, which aeon uses, would otherwise reset torch's count.
 test: install
 	$(BIN)/ruff check .

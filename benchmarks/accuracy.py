@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from commands import fewlabel
+from running import fewlabel
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.preprocessing import StandardScaler

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import timm
 import torch
-from commands import fewlabel
 from matplotlib.path import Path as Outline
 from PIL import Image
+from running import fewlabel
 from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 from sklearn.metrics import f1_score, mean_absolute_error, roc_auc_score
 from sklearn.pipeline import make_pipeline

@@ -83,7 +83,7 @@ def test_every_method_runs_in_bfloat16_and_resumes_exactly(name, monkeypatch, tm
     with pytest.raises(KeyboardInterrupt):
         train(*prepared(name), schedule, checkpoint=path, monitors=[stop])
     assert torch.equal(train(*prepared(name), schedule, checkpoint=path), whole)
-    monkeypatch.setattr(step, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr("fewlabel.train.device.has_bfloat16", lambda device: True)
     assert train(*prepared(name), schedule.replaced(steps=3)).isfinite().all()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pydicom
 import pytest
+import wfdb
 from writers import (
     HAR_CHANNELS,
     LEADS,
@@ -33,6 +34,8 @@ from fewlabel.data.store import read_problems
 from fewlabel.readers.discover import discover
 from fewlabel.readers.formats import source_of
 from fewlabel.readers.formats.clock import clock_of
+from fewlabel.readers.formats.wfdb import WfdbRecord
+from fewlabel.readers.formats.wfdb_alike import alike
 from fewlabel.readers.source import Channel, Header
 
 ECG = twelve_leads()
@@ -678,3 +681,27 @@ def test_a_spoilt_cell_in_the_first_samples_does_not_make_them_the_header(tmp_pa
     header, values = read(tmp_path / "a.csv")
     assert [(channel.name, channel.rate) for channel in header.channels] == [(name, 50) for name in "abc"]
     np.testing.assert_array_equal(values[0, 0], [np.nan, 0.5, 1.5])
+
+
+def test_wfdb_records_that_share_a_kind_of_header_are_each_read_as_wfdb_reads_them(tmp_path):
+    rng, usual = np.random.default_rng(0), 0
+    for number in range(120):
+        form, gain = (
+            rng.choice(["16", "16", "16+24", "16x1+24", "16:1", "61"]),
+            rng.choice(["200/mV", "50.5(-7)/uV", "0"]),
+        )
+        digital, zero = rng.choice([-32768, -300, 5, 900], (rng.choice([20, 21]), 2)).astype("<i2"), rng.choice([0, 9])
+        (tmp_path / f"r{number}.dat").write_bytes(bytes(24 * ("+" in form)) + digital.tobytes())
+        lines = [f"r{number}.dat {form} {gain} 16 {zero} {number} 0 0 lead {name}" for name in "ab"]
+        text = [
+            "# first",
+            f"r{number} 2 {rng.choice([100, 250])} {len(digital)} 10:0{number % 10}:00",
+            *lines,
+            "#Age: 3",
+        ]
+        (path := tmp_path / f"r{number}.hea").write_bytes(rng.choice(["\n", "\r\n"]).join(text).encode())
+        source, theirs = WfdbRecord(path), wfdb.read_record(path, layout="uniform")
+        assert source.describe() == source._parse()[1]
+        np.testing.assert_array_equal(np.vstack(source.read([1, 0])).T, theirs.signals.values[:, ::-1])
+        usual += alike(path, source._parse) is not None
+    assert 30 < usual < 90

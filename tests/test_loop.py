@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, encoder_and_views, source_of, tones
+from helpers import CPU, encoder_and_views, source_of, tone_cohort, tones
 from torch import nn
 
 import fewlabel as fl
@@ -10,9 +10,12 @@ from fewlabel.data.windows import SignalWindows
 from fewlabel.objectives import PRETRAINING
 from fewlabel.objectives.base import Objective, Phase, Update
 from fewlabel.objectives.simclr import SimCLR
-from fewlabel.train import loop, step
+from fewlabel.objectives.supervised import Supervised
+from fewlabel.train import loop
+from fewlabel.train.device import has_bfloat16
 from fewlabel.train.loop import train
 from fewlabel.train.schedule import Optimiser, Schedule
+from fewlabel.train.step import Step
 
 X = tones(np.arange(1, 21), samples=64)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -93,9 +96,7 @@ def test_the_optimiser_is_torchs_with_each_module_at_its_own_pace(coupled):
         optimiser.zero_grad()
         theirs(source.batch).backward()
         optimiser.step()
-    torch.testing.assert_close(
-        ours.state_dict(), theirs.state_dict(), atol=0.02 if step.has_bfloat16(CPU) else 1e-6, rtol=0
-    )
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=0.02 if has_bfloat16(CPU) else 1e-6, rtol=0)
 
 
 def test_training_leaves_the_callers_random_state_alone():
@@ -154,7 +155,7 @@ def test_a_loss_that_is_not_finite_stops_training_and_keeps_the_last_good_checkp
 
 @pytest.mark.parametrize("hardware", [False, True])
 def test_bfloat16_is_used_only_where_the_hardware_has_it(monkeypatch, hardware):
-    monkeypatch.setattr(step, "has_bfloat16", lambda device: hardware)
+    monkeypatch.setattr("fewlabel.train.device.has_bfloat16", lambda device: hardware)
     objective, kinds = simclr(), set()
     objective.encoder.register_forward_hook(lambda module, inputs, output: kinds.add(output.dtype))
     assert train(objective, source_of(X), Schedule(steps=2, rate=1e-3)).isfinite().all()
@@ -176,3 +177,44 @@ def test_a_captured_step_trains_as_the_plain_one_does(method):
 def test_each_replay_draws_new_views():
     source = source_of(np.repeat(X[:1], 16, axis=0), 16, torch.device("cuda:0"), resident=True)
     assert len(train(simclr(), source, Schedule(steps=20, rate=1e-12))[5:].unique()) > 10
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_compiled_step_trains_as_the_plain_one_does(device):
+    def losses(compiled):
+        source = source_of(X, 16, device, torch.eye(2).repeat(10, 1))
+        objective = Supervised(nn.Flatten(), nn.Linear(128, 2), nn.Identity(), "class").to(device)
+        nn.init.zeros_(objective.head.weight), nn.init.zeros_(objective.head.bias)
+        step = Step(objective, objective.phases()[0].updates, source.batch, optimiser=Optimiser(rate=1), capture=True)
+        for number in range(12):
+            if compiled and number == 5:
+                step.compile("inductor" if device.type == "cuda" else "aot_eager")
+            source.fill(number)
+            yield float(step(0.01, 0))
+
+    plain = list(losses(False))
+    assert plain[-1] < 0.5 * plain[0]
+    assert list(losses(True)) == pytest.approx(plain, abs=0.01)
+
+
+def test_windows_that_are_read_ahead_give_the_same_batches_from_any_step():
+    plain, streamed = source_of(X, 6, neighbours=True), source_of(X, 6, neighbours=True)
+    streamed.windows.lazy = True
+    for number in (0, 1, 2, 256, 257, 258, 259, 3):
+        fresh = plain.resized(6)
+        fresh.fill(number), streamed.fill(number)
+        assert torch.equal(streamed.batch.x, fresh.batch.x)
+        assert torch.equal(streamed.batch.neighbour, fresh.batch.neighbour)
+    assert torch.equal(torch.cat([x for _, x in streamed.windows.chunks(np.arange(20), 3)]), torch.from_numpy(X))
+
+
+def test_a_batch_is_halved_until_it_fits_and_an_epoch_then_takes_more_steps(tmp_path, monkeypatch, capsys):
+    for module in ("train.room", "models.pretrainer"):
+        monkeypatch.setattr(f"fewlabel.{module}.card_bytes", lambda device: 8e6)
+    output = fl.pretrain(
+        tone_cohort(0, count=256, labelled=False), out=tmp_path, epochs=2, batch_size=256, device="cpu"
+    )
+    settings = output.results["settings"]
+    assert 8 <= settings["pretrain_batch_size"] <= 64
+    assert settings["pretrain_steps"] * settings["pretrain_batch_size"] == 512
+    assert capsys.readouterr().err.count("do not fit on the GPU") == 1

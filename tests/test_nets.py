@@ -9,8 +9,9 @@ from sklearn.preprocessing import StandardScaler
 from torch.nn import functional
 
 from fewlabel.nets.encoder import BODIES
-from fewlabel.nets.layers import Standardise
+from fewlabel.nets.layers import Dropout, Standardise
 from fewlabel.nets.minirocket import MiniRocket
+from fewlabel.nets.transformers import Block
 
 
 def rocket_for(x, features, stride=1):
@@ -94,3 +95,23 @@ def test_minirocket_is_as_accurate_as_aeons():
 
     assert 0.45 < accuracy(theirs) < 0.97, "the task must be able to tell the two apart"
     assert accuracy(ours) > accuracy(theirs) - 0.04
+
+
+@pytest.mark.parametrize("chance", [0.1, 0.5])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean_and_the_layout(chance):
+    torch.manual_seed(0)
+    x = torch.ones(51, 7, 1, 301).contiguous(memory_format=torch.channels_last)
+    y = Dropout(chance)(x)
+    dropped = y.permute(0, 2, 3, 1).flatten() == 0
+    assert y.stride() == x.stride()
+    assert [float(dropped.float().mean()), float(y.mean())] == pytest.approx([chance, 1], abs=0.01)
+    assert float((dropped[1:] & dropped[:-1]).float().mean()) == pytest.approx(chance**2, abs=0.005)
+    assert torch.equal(Dropout(chance).eval()(x), x)
+
+
+def test_attention_in_bfloat16_is_that_in_float32():
+    torch.manual_seed(0)
+    block, x, seen = Block(32, 16, scale=0.7), torch.randn(5, 9, 32), torch.arange(9) <= torch.arange(5)[:, None]
+    with torch.autocast("cpu", torch.bfloat16):
+        low = block(x, seen)
+    torch.testing.assert_close(low, block(x, seen), atol=0.03, rtol=0)

@@ -14,7 +14,6 @@ from fewlabel.objectives import PRETRAINING
 from fewlabel.objectives.base import Objective
 from fewlabel.objectives.supervised import Supervised
 from fewlabel.objectives.tstcc import TSTCC
-from fewlabel.train import step
 from fewlabel.train.loop import train
 from fewlabel.train.schedule import Schedule
 
@@ -76,7 +75,7 @@ def test_every_objective_learns_on_odd_lengths_and_fewer_items_than_a_batch(name
 
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_every_objective_runs_in_bfloat16_and_on_a_single_constant_item(name, monkeypatch):
-    monkeypatch.setattr(step, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr("fewlabel.train.device.has_bfloat16", lambda device: True)
     source = source_of(
         np.ones((1, 3, 40), np.float32), targets=None if name in PRETRAINING else torch.eye(3)[:1], neighbours=True
     )
@@ -95,3 +94,10 @@ def test_variety_counts_directions_and_collapse_is_judged_against_the_untrained_
     assert all(collapsed(rich, after) for after in (line, 1 + 1e-3 * rich, torch.ones(500, 10), torch.nan * rich))
     assert not collapsed(rich, rich[:, :3])
     assert not collapsed(line, line)
+
+
+def test_cutting_the_steps_that_tstcc_masks_changes_no_context():
+    objective = PRETRAINING["tstcc"](*encoder_and_views(crop=400, name="tstcc"), positions=True).eval()
+    steps, last = torch.randn(6, objective.past + 1, 128), torch.tensor([7, objective.past - 1])
+    masked = objective.context(steps[:, :-1], last.repeat_interleave(3))
+    torch.testing.assert_close(objective._contexts(steps, last), masked)

@@ -10,7 +10,7 @@ from torch import nn
 
 import fewlabel as fl
 from fewlabel.objectives.base import Objective, Phase, Update
-from fewlabel.train import loop, step
+from fewlabel.train import loop
 from fewlabel.train.loop import seconds_per_step, train
 from fewlabel.train.optimisers import LAMB, LARS
 from fewlabel.train.schedule import Optimiser, Schedule
@@ -113,7 +113,7 @@ def test_a_step_could_be_captured_in_a_graph(name):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_the_loop_trains_with_the_named_optimiser_at_the_scheduled_rate(name, monkeypatch):
-    monkeypatch.setattr(step, "has_bfloat16", lambda device: False)
+    monkeypatch.setattr("fewlabel.train.device.has_bfloat16", lambda device: False)
     ours, theirs, source = Small(), Small(), source_of(X)
     ours.layers[2].p = theirs.layers[2].p = 0
     schedule = Optimiser(name=name, rate=0.05, weight_decay=0.2, betas=(0.8, 0.9), coupled=True).schedule(5)

@@ -133,7 +133,7 @@ def test_files_are_decoded_once_and_again_when_they_or_the_cache_change(tmp_path
 
 def test_worker_processes_give_what_one_process_gives(tmp_path, monkeypatch):
     monkeypatch.setenv("FEWLABEL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(workers, "WORTH_PROCESSES", 2)
+    monkeypatch.setattr(workers, "WORTH_PROCESSES", 0)
     signals, _ = decoded(write_records(tmp_path / "data", "abcde"))
     np.testing.assert_allclose(list(signals.values()), [noise(seed) for seed in range(5)], atol=1e-6)
 

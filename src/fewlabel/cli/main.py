@@ -1,7 +1,10 @@
 """The `fewlabel` command."""
 
+import atexit
+import gc
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -349,8 +352,14 @@ def _print(text: str, quiet: bool) -> None:
 def main() -> None:
     # Torch's idle threads spin for long by default, which on a busy machine starves the ones with work.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    atexit.register(gc.freeze)  # the last searches for garbage would take longer than a prediction
     try:
-        app(prog_name="fewlabel")
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1 and "LOCAL_RANK" in os.environ:
+            from fewlabel.train.team import as_launched
+
+            as_launched(partial(app, prog_name="fewlabel"))
+        else:
+            app(prog_name="fewlabel")
     except (UserError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)

@@ -52,7 +52,7 @@ Folds = Annotated[
 Task = Annotated[str | None, Option(help="class, multilabel or number. Read from the labels if left out.")]
 SettingsFile = Annotated[Path | None, Option(help="A TOML file, such as an earlier run's settings.toml.")]
 Seed = Annotated[int | None, Option(help="Seeds the split and all training. 0 if left out.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N, or all for every GPU.")]
 Quiet = Annotated[bool, Option("--quiet", help="Print nothing but errors.")]
 
 FileColumn = Annotated[str | None, _sheet("The header of the column of file paths.")]

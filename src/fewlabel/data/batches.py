@@ -1,7 +1,11 @@
 """Training batches, written into buffers that never move."""
 
+import copy
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, tee
 
 import numpy as np
 import torch
@@ -48,50 +52,72 @@ class BatchSource:
         repeats: bool = False,
         other: "BatchSource | None" = None,
     ) -> None:
-        self.other = other
-        self.windows = windows
+        self.windows, self.device, self.seed, self.neighbours, self.other = windows, device, seed, neighbours, other
         pool = windows.of(items)
         self.pool = np.resize(pool, max(len(pool), size if repeats else 2))  # batch norm needs two
         self.size = min(size, len(self.pool))
-        self.seed = seed
-        self.device = device
         self.targets = None if targets is None else targets[windows.item].to(device)
-        x = windows.blank(self.size, device)
-        self.batch: Batch = Batch(
+        self._own = slice(0, self.size)
+        self._next_step = -1
+
+    @cached_property
+    def batch(self) -> Batch:
+        x = self.windows.blank(self._own.stop - self._own.start, self.device)
+        return Batch(
             x,
-            None if targets is None else torch.zeros(self.size, targets.shape[1], device=device),
-            x.clone() if neighbours else None,
-            torch.zeros(self.size, dtype=torch.long, device=device),
-            other.batch if other else None,
+            None if self.targets is None else self.targets.new_zeros(len(x), self.targets.shape[1]),
+            x.clone() if self.neighbours else None,
+            torch.zeros(len(x), dtype=torch.long, device=self.device),
+            self.other.batch if self.other else None,
         )
-        self._steps_per_epoch = len(self.pool) // self.size
-        self._epochs_per_block = math.ceil(STEPS_PER_SHUFFLE / self._steps_per_epoch)
-        self._block = -1
+
+    @property
+    def sides(self) -> list["BatchSource"]:
+        """It, and the other domain's."""
+        return [self, self.other] if self.other else [self]
+
+    def resized(self, most: int, process: int = 0, processes: int = 1) -> "BatchSource":
+        """A new source with batches of at `most` that size, which `processes` divide evenly. It fills one's share."""
+        source, share = copy.copy(self), min(self.size, most) // processes
+        for name in ("batch", "_filled"):
+            vars(source).pop(name, None)
+        source.size, source._own = share * processes, slice(share * process, share * (process + 1))
+        source.other, source._next_step = self.other and self.other.resized(most, process, processes), -1
+        return source
 
     def fill(self, step: int) -> None:
-        block, position = divmod(step, self._epochs_per_block * self._steps_per_epoch)
-        if block != self._block:
-            self._shuffle(block)
-        index, beside = self._order[:, position]
-        self.batch.x.copy_(self.windows.take(index))
-        if self.batch.neighbour is not None:
-            self.batch.neighbour.copy_(self.windows.take(beside))
-        assert self.batch.index is not None
-        self.batch.index.copy_(index)
+        if step != self._next_step:
+            vars(self).pop("_filled", None)
+            indexes, wanted = tee(copy.copy(self)._order(step))  # a cycle through it would keep its buffers alive
+            self._filled = zip(indexes, self.windows.streamed(wanted, self.device), strict=True)
+        self._next_step, batch, (index, x) = step + 1, self.batch, next(self._filled)
+        batch.x.copy_(x[: len(batch.x)], non_blocking=True)
+        if batch.neighbour is not None:
+            batch.neighbour.copy_(x[len(batch.x) :], non_blocking=True)
+        assert batch.index is not None
+        batch.index.copy_(index[: len(batch.x)], non_blocking=True)
         if self.targets is not None:
-            torch.index_select(self.targets, 0, self.batch.index, out=self.batch.target)
+            torch.index_select(self.targets, 0, batch.index, out=batch.target)
         if self.other:
             self.other.fill(step)
 
-    def _shuffle(self, block: int) -> None:
-        rng = np.random.default_rng([self.seed, block])
-        epochs = rng.permuted(np.tile(self.pool, (self._epochs_per_block, 1)), axis=1)
-        steps = epochs[:, : self._steps_per_epoch * self.size].reshape(-1, self.size)
-        if self.windows.chances is not None:  # the first of a weighted shuffle, so that no batch holds a window twice
-            chances = self.windows.chances[self.pool]
-            steps = np.stack(
-                [rng.choice(self.pool, self.size, replace=False, p=chances / chances.sum()) for _ in steps]
+    def _order(self, first: int) -> Iterator[Tensor]:
+        """For each step from the `first`, the numbers of its windows, followed by those of any neighbours."""
+        steps_per_epoch = len(self.pool) // self.size
+        epochs = math.ceil(STEPS_PER_SHUFFLE / steps_per_epoch)
+        start, skipped = divmod(first, epochs * steps_per_epoch)
+        for block in count(start):
+            rng = np.random.default_rng([self.seed, block])
+            shuffled = rng.permuted(np.tile(self.pool, (epochs, 1)), axis=1)
+            steps = shuffled[:, : steps_per_epoch * self.size].reshape(-1, self.size)
+            if self.windows.chances is not None:  # the first of a weighted shuffle, so that none comes twice in a batch
+                chances = self.windows.chances[self.pool]
+                steps = np.stack(
+                    [rng.choice(self.pool, self.size, replace=False, p=chances / chances.sum()) for _ in steps]
+                )
+            parts = (
+                [steps, self.windows.beside(steps, rng.choice([-1, 1], steps.shape))] if self.neighbours else [steps]
             )
-        order = torch.from_numpy(np.stack([steps, self.windows.beside(steps, rng.choice([-1, 1], steps.shape))]))
-        self._order = order if self.windows.resident is None else order.to(self.windows.resident.device)
-        self._block = block
+            order = torch.from_numpy(np.hstack([it[:, self._own] for it in parts]))
+            order = order if self.windows.resident is None else order.to(self.windows.resident.device)
+            yield from order[skipped if block == start else 0 :]

@@ -36,7 +36,8 @@ def recall(keys: Iterable[str]) -> dict[str, Any]:
     """The entries that the index has for these keys."""
     query = "SELECT key, value FROM entries WHERE key IN (SELECT value FROM json_each(?))"
     with _index() as index:
-        return {key: json.loads(value) for key, value in index.execute(query, [json.dumps(list(keys))])}
+        rows = index.execute(query, [json.dumps(list(keys))]).fetchall()
+    return dict(zip((key for key, _ in rows), json.loads(f"[{','.join(value for _, value in rows)}]"), strict=True))
 
 
 def remember(entries: Mapping[str, Any]) -> None:

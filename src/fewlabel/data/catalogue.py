@@ -1,7 +1,9 @@
 """Each file's header and content hash, looked up by path, size and time where possible."""
 
 import hashlib
+import json
 import os
+import stat
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -11,6 +13,9 @@ from fewlabel.core.seeds import digest
 from fewlabel.data.cache import recall, remember
 from fewlabel.data.workers import in_chunks
 from fewlabel.readers.source import Channel, Header, Source
+
+VERSION = 2  # raise it when the form of an entry changes
+BYTES_AT_ONCE = 2**20
 
 
 class Listing(NamedTuple):
@@ -30,61 +35,72 @@ def unreadable(error: Exception) -> str:
 
 
 def catalogue(sources: Sequence[Source]) -> list[Listing]:
-    keys = [digest("header", source.version, source.path) for source in sources]
+    keys = [f"header {VERSION} {source.version} {source.path}" for source in sources]
     known = recall(keys)
     stale = [
         (key, source)
         for key, source in zip(keys, sources, strict=True)
-        if key not in known or known[key]["stamp"] != _stamp(source, Header(*known[key]["header"]).companions)
+        if key not in known or known[key]["stamp"] != _stamp(_paths(source, known[key]["companions"]))
     ]
     for entries in in_chunks(_describe, stale, "Reading headers"):
         known |= entries
         remember({key: entry for key, entry in entries.items() if "problem" not in entry})
 
-    layout = cache(lambda channels: tuple(Channel(*channel) for channel in channels))  # most files share theirs
-    listings = []
-    for key, source in zip(keys, sources, strict=True):
-        entry = known[key]
-        if "problem" in entry:
-            listings.append(Listing(source, None, problem=entry["problem"]))
-        else:
-            plain = Header(*entry["header"])
-            header = plain._replace(
-                channels=layout(tuple(map(tuple, plain.channels))),
-                companions=tuple(plain.companions),
-                gaps=tuple((at, seconds) for at, seconds in plain.gaps),
-                lengths=tuple(plain.lengths),
-            )
-            listings.append(Listing(source, header, entry["content"]))
-    return listings
+    header = cache(_header)  # most files share theirs
+    return [
+        Listing(source, None, problem=it["problem"])
+        if "problem" in it
+        else Listing(source, header(it["header"])._replace(companions=tuple(it["companions"])), it["content"])
+        for source, it in zip(sources, map(known.__getitem__, keys), strict=True)
+    ]
 
 
-def _paths(source: Source, companions: Sequence[str]) -> list[Path]:
-    assert source.path is not None
-    return [source.path, *(source.path.parent / name for name in companions)]
+def _header(text: str) -> Header:
+    plain = Header(*json.loads(text))
+    return plain._replace(
+        channels=tuple(Channel(*it) for it in plain.channels),
+        gaps=tuple((at, seconds) for at, seconds in plain.gaps),
+        lengths=tuple(plain.lengths),
+    )
 
 
-def _stamp(source: Source, companions: Sequence[str]) -> list[int] | None:
+def _paths(source: Source, companions: Sequence[str]) -> list[str]:
+    """As text, since making a `Path` takes longer than looking at a file."""
+    path = str(source.path)
+    return [path, *(path[: path.rindex(os.sep) + 1] + name for name in companions)]
+
+
+def _stamp(paths: Sequence[str]) -> list[int] | None:
     try:
-        stats = map(os.stat, _paths(source, companions))
-        return [number for stat in stats for number in (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)]
+        return [number for it in map(os.stat, paths) for number in (it.st_size, it.st_mtime_ns, it.st_ctime_ns)]
     except OSError:
         return None
 
 
+def _content(path: str) -> str:
+    status = os.stat(path)  # noqa: PTH116
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError(f"{Path(path).name} is not a plain file")
+    content = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        while block := file.read(min(status.st_size, BYTES_AT_ONCE)):
+            content.update(block)
+    return content.hexdigest()
+
+
 def _describe(jobs: Sequence[tuple[str, Source]]) -> dict[str, dict[str, Any]]:
     entries: dict[str, dict[str, Any]] = {}
+    as_text = cache(json.dumps)
     for key, source in jobs:
         try:
             header = source.describe()
-            stamp = _stamp(source, header.companions)
-            hashes = []
-            for path in _paths(source, header.companions):
-                if path.exists() and not path.is_file():
-                    raise ValueError(f"{path.name} is not a plain file")
-                with path.open("rb") as file:
-                    hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-            entries[key] = {"header": header, "stamp": stamp, "content": digest(*hashes)}
+            paths = _paths(source, header.companions)
+            entries[key] = {
+                "header": as_text(header._replace(companions=())),
+                "companions": header.companions,
+                "stamp": _stamp(paths),
+                "content": digest(*map(_content, paths)),
+            }
         except Exception as error:  # format libraries raise all kinds on damaged files
             entries[key] = {"problem": unreadable(error)}
     return entries

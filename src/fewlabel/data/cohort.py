@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fewlabel.core.errors import UnusableFile, UserError
+from fewlabel.core.garbage import accumulating
 from fewlabel.core.numbers import parse_numbers
 from fewlabel.core.seeds import digest
 from fewlabel.core.settings import Reading, Statements
@@ -26,7 +27,7 @@ from fewlabel.data.recording import Recording
 from fewlabel.data.store import decode
 from fewlabel.readers.labels import Found
 from fewlabel.readers.marks import Marks
-from fewlabel.readers.sheet import Sheet
+from fewlabel.readers.sheet import Sheet, read_sheet
 from fewlabel.readers.source import Channel, Header, ImageFile
 
 MOST_FLAT_PATCH = 2048  # pixels along a side: among patches, so small a TIFF with no pyramid is one more
@@ -55,13 +56,13 @@ class Cohort:
     def of(
         cls,
         listings: Mapping[str, Listing],
-        sheet: Sheet | None,
+        sheet: tuple[Sheet, pd.DataFrame] | None,
         reading: Reading,
         others: Sequence[str] = (),
         find_labels: Callable[[], Found | None] = lambda: None,
         masks: Mapping[str, Path] = {},
     ) -> Self:
-        """Join files, given by their paths under the data folder, with their sheet. Without labels, find some."""
+        """Join files, given by their paths under the data folder, with their sheet and its rows, or find labels."""
         used = {
             "/".join([*name.split("/")[:-1], companion]): name
             for name, listing in listings.items()
@@ -74,7 +75,7 @@ class Cohort:
         # A segment is a record of its own, but only one that a sheet asks for is used twice.
         whole = pd.Series([used.get(name) for name in listings]).iloc[table["listing"]].set_axis(table.index)
         table.loc[whole.notna(), "problem"] = [f"segment: part of {name}" for name in whole.dropna()]
-        join = None if sheet is None else SheetJoin.of(table, listings, ignored, sheet, reading)
+        join = None if sheet is None else SheetJoin.of(table, listings, ignored, *sheet)
         table = join.labelled() if join else table
         listings = _with_scales(listings, table)
         present = table[table["listing"] != NO_FILE]
@@ -128,6 +129,8 @@ class Cohort:
                 for key, (name, own_unit, own_rate) in zip(keys, channels, strict=True)
             )
 
+        if not (rate or unit or names or self.has_images):
+            return list(self.listings.values())
         images = [it.header for it in self.listings.values() if it.header and it.header.width]
         mostly_patches = 2 * sum(it.slide for it in images) < len(images)
 
@@ -159,9 +162,10 @@ class Cohort:
     def listed_in(self, sheet: Sheet) -> Self:
         """Only the recordings or spans that a sheet lists, in its order and with its spelling."""
         records = self.as_given().table.drop_duplicates(["listing", "row"]).assign(label="")
-        table = SheetJoin.of(records, self.listings, self.ignored, sheet, self.reading).listed()
+        table = SheetJoin.of(records, self.listings, self.ignored, sheet, read_sheet(sheet, self.reading)).listed()
         return replace(self.as_given(), table=table, listings=_with_scales(self.listings, table))
 
+    @accumulating()
     def decoded(self, contract: Contract, fallback: Statements | None = None) -> tuple[Part, pd.DataFrame]:
         """The items that meet `contract`, and the rows of the rest.
 

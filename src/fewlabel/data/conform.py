@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,8 @@ def conformed(values: Values, channels: Sequence[Channel], header: Header, contr
     size = 1 if header.lengths else math.ceil(VALUES_AT_ONCE / (header.samples * len(channels)))
     for first in range(0, len(values[0]), size):
         length = header.lengths[first] if header.lengths else None
-        block = [channel[first : first + size, :length] for channel in values]
+        whole = length is None and size >= len(values[0])
+        block = values if whole else [channel[first : first + size, :length] for channel in values]
         runs = [
             (onset, *_converted(run, channels, contract)) for onset, run in _runs(block, channels, header, contract)
         ]
@@ -52,11 +53,12 @@ def _runs(
     block: Values, channels: Sequence[Channel], header: Header, contract: Contract
 ) -> Iterator[tuple[int, Values]]:
     """The values between the file's own gaps, each with its onset in the contract's samples."""
-    skipped = np.cumsum([0, *(seconds for _, seconds in header.gaps)])
+    skipped = accumulate([0, *(seconds for _, seconds in header.gaps)])
     for before, (start, end) in zip(skipped, pairwise([0, *(at for at, _ in header.gaps), None]), strict=True):
         assert start is not None
         rates = [channel.rate or 0 for channel in channels]
-        run = [it[:, round(start * rate) : end and round(end * rate)] for it, rate in zip(block, rates, strict=True)]
+        cut = (it[:, round(start * rate) : end and round(end * rate)] for it, rate in zip(block, rates, strict=True))
+        run = list(cut if header.gaps else block)
         if min(it.shape[1] for it in run) > 1:
             yield round((start + before) * (contract.rate or header.rate or 0)), run
 
@@ -65,24 +67,28 @@ def _converted(
     values: Values, channels: Sequence[Channel], contract: Contract
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """(records, time, channels) in the contract's units and rate, and where (records, time) any was missing."""
-    converted: dict[int, NDArray[np.float32]] = {}
+    converted: list[tuple[list[int], NDArray[np.float32]]] = []
     holes = []
     for rate in {channel.rate for channel in channels}:
         alike = [index for index, channel in enumerate(channels) if channel.rate == rate]
         size = math.ceil(VALUES_AT_ONCE / values[alike[0]].size)
         for group in (alike[start : start + size] for start in range(0, len(alike), size)):
             block = np.array([values[index] for index in group], dtype=np.float64)
-            block *= np.array([standard_unit(channels[index].unit)[1] for index in group])[:, None, None]
+            if set(factors := [standard_unit(channels[index].unit)[1] for index in group]) != {1}:
+                block *= np.array(factors)[:, None, None]
             if not (known := np.isfinite(block)).all():
                 _bridge(block, known)
                 holes.append((~known.all(0), rate / contract.rate if rate and contract.rate else 1))
             with np.errstate(over="ignore"):  # such values are refused later, by name
-                converted |= dict(zip(group, _resample(block, rate, contract.rate).astype(np.float32), strict=True))
-    length = min(channel.shape[-1] for channel in converted.values())
+                converted.append((group, _resample(block, rate, contract.rate).astype(np.float32)))
+    length = min(block.shape[-1] for _, block in converted)
     missing = np.zeros((len(values[0]), length), dtype=bool)
     for hole, step in holes:
         missing |= hole.take((np.arange(length) * step).astype(int), axis=1, mode="clip")
-    return np.stack([converted[index][:, :length] for index in range(len(channels))], axis=-1), missing
+    signals = np.empty((*missing.shape, len(channels)), np.float32)
+    for group, part in converted:
+        signals.transpose(2, 0, 1)[group] = part[..., :length]
+    return signals, missing
 
 
 def _bridge(block: NDArray[np.float64], known: NDArray[np.bool_]) -> None:

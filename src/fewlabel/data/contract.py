@@ -101,9 +101,7 @@ class Contract(Strict):
         """Where the contract's channels are in a file. Raises `UnusableFile` if the file cannot meet the contract."""
         if header.width:
             raise UnusableFile("wrong kind: it is an image, and the model takes signals")
-        index = _positions(self.channels, header.channels)
-        for name, unit, position in zip(self.channels, self.units, index, strict=True):
-            _require_unit(name, unit, header.channels[position].unit)
+        index = _positions_in_units(self.channels, self.units, header.channels)
         if self.rate and not header.rate and header.samples != self.samples:
             raise UnusableFile(f"no sampling rate: the model takes {self.rate:g} Hz. State the file's with --rate")
         if (samples := _samples_at(self.rate, header, header.samples)) < self.samples / 2:
@@ -203,6 +201,14 @@ def _positions(wanted: tuple[str, ...], channels: tuple[Channel, ...]) -> list[i
     return [keys.index(channel_key(name)) for name in wanted]
 
 
+@lru_cache(maxsize=256)
+def _positions_in_units(wanted: tuple[str, ...], units: tuple[str, ...], channels: tuple[Channel, ...]) -> list[int]:
+    index = _positions(wanted, channels)
+    for name, unit, position in zip(wanted, units, index, strict=True):
+        _require_unit(name, unit, channels[position].unit)
+    return index
+
+
 def _require_unit(name: str, wanted: str, stated: str) -> None:
     unit = standard_unit(stated)[0]
     if unit == wanted:
@@ -215,4 +221,4 @@ def _require_unit(name: str, wanted: str, stated: str) -> None:
 
 
 def _samples_at(rate: float | None, header: Header, samples: int) -> int:
-    return round(samples * rate / header.rate) if rate and header.rate else samples
+    return round(samples * rate / own) if rate and (own := header.rate) else samples

@@ -8,12 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from fewlabel.core.errors import UserError
-from fewlabel.core.settings import Reading
 from fewlabel.data.catalogue import Listing, unreadable
 from fewlabel.data.matching import FileMatcher
 from fewlabel.data.spans import in_epochs, with_times
 from fewlabel.readers import FORMATS
-from fewlabel.readers.sheet import DOMAIN, SUBGROUP, Sheet, name_of, read_sheet
+from fewlabel.readers.sheet import DOMAIN, SUBGROUP, Sheet, name_of
 
 NOT_FOUND = "not found"
 NO_FILE = -1
@@ -99,9 +98,8 @@ class SheetJoin:
         listings: Mapping[str, Listing],
         ignored: Sequence[str],
         sheet: Sheet,
-        reading: Reading,
+        rows: pd.DataFrame,
     ) -> "SheetJoin":
-        rows = read_sheet(sheet, reading)
         try:
             return cls(table.reset_index(drop=True), listings, ignored, sheet, with_times(rows))
         except UserError as error:

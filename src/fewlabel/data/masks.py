@@ -8,21 +8,20 @@ import pandas as pd
 
 from fewlabel.core.errors import UnusableFile, UserError
 from fewlabel.core.progress import progress_bar
-from fewlabel.core.settings import Reading
 from fewlabel.data.catalogue import Listing, unreadable
 from fewlabel.data.conventions import settle
 from fewlabel.data.items import NO_FILE
 from fewlabel.readers.marks import Marks, NoMarks, read_marks
-from fewlabel.readers.sheet import NO_FINDING, Sheet, read_sheet, sheet_files
+from fewlabel.readers.sheet import NO_FINDING, Sheet, sheet_files
 from fewlabel.readers.source import Header
 
 SAME_SHAPE = 0.02
 
 
-def mask_files(sheet: Sheet, reading: Reading, data: Path) -> dict[str, Path]:
+def mask_files(sheet: Sheet, rows: pd.DataFrame, data: Path) -> dict[str, Path]:
     """The file that each cell of the sheet's mask column names: under `data`, beside the sheet, or beside `data`."""
     roots = [data, *(it.parent for it in sheet_files(sheet)), data.resolve().parent]
-    names = set(read_sheet(sheet, reading).get("mask", ())) - {""}
+    names = set(rows.get("mask", ())) - {""}
     places = {name: [root / name.replace("\\", "/") for root in roots] for name in names}
     return {name: next(filter(Path.is_file, paths), paths[0]).absolute() for name, paths in places.items()}
 

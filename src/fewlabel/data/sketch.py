@@ -4,13 +4,12 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 SIZE, PERIOD = 32, 128
 EDGE = 4  # pairs of samples at each end, where resampling rings
 NEAR = 0.1  # between unit vectors: a correlation of 0.995
 APART = 4  # times as far away must every other known recording be
-SIGNS = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (PERIOD, SIZE))
+SIGNS = np.random.default_rng(0).choice(np.array([-1.0, 1.0]), (PERIOD, SIZE))
 
 
 def sketch(values: NDArray[np.float32]) -> str:
@@ -21,8 +20,9 @@ def sketch(values: NDArray[np.float32]) -> str:
     if np.count_nonzero(detail) < 2 * SIZE:
         return ""
     limit = np.abs(detail).mean() * 3  # a step that many recordings have must not outweigh the rest
-    rounds = np.pad(detail.clip(-limit, limit), (0, -len(detail) % SIGNS.size)).reshape(-1, *SIGNS.shape)
-    sums = (rounds.sum(0, dtype=float) * SIGNS).sum(0)
+    rounds = np.zeros(len(detail) + -len(detail) % SIGNS.size)
+    rounds[: len(detail)] = detail.clip(-limit, limit)
+    sums = np.einsum("rps,ps->s", rounds.reshape(-1, *SIGNS.shape), SIGNS)
     return np.round(127 * sums / max(np.abs(sums).max(), 1e-300)).astype(np.int8).tobytes().hex()
 
 
@@ -30,6 +30,8 @@ def resembles(sketches: Sequence[str], known: Collection[str]) -> NDArray[np.boo
     """Which of `sketches` are of nearly the same signal as one of `known`, and as no other of them."""
     found, given = np.zeros(len(sketches), dtype=bool), np.array([bool(it) for it in sketches], dtype=bool)
     if (known := set(known) - {""}) and given.any():
+        from scipy.spatial import KDTree
+
         distinct, position = np.unique(np.array(sketches)[given], return_inverse=True)
         tree, vectors = KDTree(_vectors(known)), _vectors(distinct)
         nearest = tree.query(vectors, distance_upper_bound=NEAR)[0]

@@ -11,6 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from fewlabel.core.errors import UserError, cause_of, require_among, some
+from fewlabel.core.garbage import accumulating
 from fewlabel.core.seeds import lots
 from fewlabel.core.settings import Settings
 from fewlabel.data.admission import admitted, contract_for, first_problem, require_most_usable
@@ -73,6 +74,7 @@ class Split:
         return self.left_out["problem"].map(cause_of).value_counts().to_dict()
 
 
+@accumulating()
 def split_cohort(
     cohort: Cohort,
     settings: Settings,

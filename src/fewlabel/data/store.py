@@ -23,7 +23,6 @@ from fewlabel.data.workers import in_chunks
 from fewlabel.readers.source import Header, ImageFile, Region
 
 VERSION = 6  # raise it when decoding changes
-VALUES_PER_SMALL_FILE, PIXELS_PER_SMALL_FILE, MOST_DECODED_PIXELS = 20_000, 50_000, 20_000_000
 
 
 def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded]]:
@@ -44,11 +43,7 @@ def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded
         for key, listing in files.items()
         if key not in entries or len(shard(entries[key]["shard"])) < entries[key]["end"]
     ]
-    sizes = [item.header.samples for _, item in missing if item.header]
-    bulk = sum(sizes) * len(contract.channels) / VALUES_PER_SMALL_FILE
-    if contract.is_image:  # of a slide, only a thumbnail is read
-        bulk = sum(min(size, MOST_DECODED_PIXELS) for size in sizes) / PIXELS_PER_SMALL_FILE
-    for written in in_chunks(partial(_write_shard, contract), missing, "Decoding", bulk):
+    for written in in_chunks(partial(_write_shard, contract), missing, "Decoding"):
         entries |= written
         remember({key: entry for key, entry in written.items() if "problem" not in entry})
 

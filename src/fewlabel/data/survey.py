@@ -17,7 +17,6 @@ from fewlabel.readers.source import ImageFile
 
 # A slide is nearly empty below both, so that neither a biopsy on a wide scan nor a small crop is.
 LEAST_SHARE, LEAST_SQUARE_MM = 0.02, 1.0
-SMALL_FILES_PER_SLIDE = 400
 
 Draw = Callable[[ImageFile, Tissue, NDArray[np.int64], int], str]  # from the tiles' places and their side
 
@@ -38,9 +37,7 @@ class Survey(NamedTuple):
 
 def survey(slides: Sequence[Listing], contract: Contract, draw: Draw | None = None) -> list[Survey]:
     work = partial(_surveys, contract, draw)
-    return [
-        it for done in in_chunks(work, slides, "Finding tissue", SMALL_FILES_PER_SLIDE * len(slides)) for it in done
-    ]
+    return [it for done in in_chunks(work, slides, "Finding tissue") for it in done]
 
 
 def _surveys(contract: Contract, draw: Draw | None, slides: Sequence[Listing]) -> list[Survey]:

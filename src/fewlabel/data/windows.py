@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fewlabel.core.ahead import ahead
 from fewlabel.data.recording import Recording
 
 Rows = NDArray[np.intp]
@@ -18,6 +19,8 @@ Rows = NDArray[np.intp]
 SPARE = 0.02  # so small a share of a window is not worth another window
 SAMPLED_VALUES = 12_000_000
 VALUES_AT_ONCE = 32_000_000
+MOST_HOST_BYTES = 3_200_000_000  # that are taken to fit in memory
+HOST = torch.device("cpu")
 
 
 class Windows:
@@ -88,11 +91,17 @@ class Windows:
             return self._read(index.numpy())
         return self.resident.index_select(0, index.to(self.resident.device)).movedim(-1, 1)
 
-    def chunks(self, windows: Rows, size: int) -> Iterator[tuple[Rows, Tensor]]:
-        """Those windows in order, `size` at a time, with their numbers."""
-        for start in range(0, len(windows), size):
-            index = windows[start : start + size]
-            yield index, self.take(torch.from_numpy(index))
+    def chunks(self, windows: Rows, size: int, device: torch.device = HOST) -> Iterator[tuple[Rows, Tensor]]:
+        """Those windows in order, `size` at a time, with their numbers. They are read for use on `device`."""
+        pieces = [windows[start : start + size] for start in range(0, len(windows), size)]
+        return zip(pieces, self.streamed(map(torch.from_numpy, pieces), device), strict=True)
+
+    def streamed(self, indexes: Iterable[Tensor], device: torch.device) -> Iterator[Tensor]:
+        """What `take` gives for each. Where `device` would wait for them, they are read ahead, ready to be sent."""
+        waits = device.type == "cuda" or self.lazy or self.nbytes > MOST_HOST_BYTES
+        if self.resident is not None or not waits:
+            return map(self.take, indexes)
+        return ahead(lambda it: self.take(it).pin_memory() if device.type == "cuda" else self.take(it), indexes)
 
     def _read(self, index: Rows) -> Tensor:
         raise NotImplementedError

@@ -1,35 +1,68 @@
 """Work on many files, shared among processes where that repays starting them."""
 
 import math
+import os
+import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from itertools import pairwise
 from typing import TypeVar
 
+from fewlabel.core.garbage import accumulating
 from fewlabel.core.progress import progress_bar
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
 
 # Each chunk of decoded files becomes one memory map, and each map holds a file descriptor.
-MOST_CHUNKS = 64
-WORTH_PROCESSES = 3000  # in small files; a worker takes about a second to import its libraries
+MOST_CHUNKS, USUAL_CHUNK = 64, 256
+WORTH_PROCESSES = 1.5  # seconds of work to come; a process takes most of one to import its libraries
+IDLE_SECONDS = 3
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def in_chunks(
-    work: Callable[[Sequence[Job]], Outcome], jobs: Sequence[Job], title: str, weight: float = 0
-) -> Iterator[Outcome]:
-    """The outcome of `work` on each chunk of `jobs`, in order. `weight` is the bulk of them, in small files."""
-    if not jobs:
-        return
-    parallel = len(jobs) > 1 and len(jobs) + weight >= WORTH_PROCESSES
-    size = math.ceil(len(jobs) / (MOST_CHUNKS if parallel else 8))
-    chunks = [jobs[start : start + size] for start in range(0, len(jobs), size)]
-    outcomes: Iterator[Outcome] = map(work, chunks)
-    if parallel:
-        from joblib import Parallel, delayed
-
-        pool = Parallel(n_jobs=-1, return_as="generator", batch_size=1, idle_worker_timeout=2)
-        outcomes = pool(delayed(work)(chunk) for chunk in chunks)
+def in_chunks(work: Callable[[Sequence[Job]], Outcome], jobs: Sequence[Job], title: str) -> Iterator[Outcome]:
+    """The outcome of `work` on each chunk of `jobs`, in order. This process takes its share of them."""
+    size = max(math.ceil(len(jobs) / MOST_CHUNKS), min(len(jobs) // (4 * (os.cpu_count() or 1)), USUAL_CHUNK), 1)
+    # The first chunk is one job, since its time may be only that of importing a library.
+    waiting = deque(jobs[start:end] for start, end in pairwise([0, *range(1, len(jobs), size), len(jobs)]) if end)
+    begun: deque[tuple[int, Future[Outcome]]] = deque()
+    seconds: list[float] = []
     with progress_bar(title, len(jobs)) as advance:
-        for outcome, chunk in zip(outcomes, chunks, strict=True):
-            advance(len(chunk))
-            yield outcome
+        while waiting or begun:
+            telling = seconds[1:] or [it for it in seconds if it > WORTH_PROCESSES]
+            if telling and (begun or min(telling) * len(waiting) > WORTH_PROCESSES):
+                begun += _handed_out(work, waiting, sum(not it.done() for _, it in begun))
+            if waiting:
+                begun.append((len(chunk := waiting.popleft()), Future()))
+                started = time.perf_counter()
+                begun[-1][1].set_result(work(chunk))
+                seconds.append(time.perf_counter() - started)
+            while begun and (begun[0][1].done() or not waiting):
+                count, future = begun.popleft()
+                yield future.result()
+                advance(count)
+
+
+def _handed_out(
+    work: Callable[[Sequence[Job]], Outcome], waiting: deque[Sequence[Job]], running: int
+) -> list[tuple[int, Future[Outcome]]]:
+    """Take chunks from `waiting` until each other core has one in hand and two to come, or its share of the last."""
+    from joblib import cpu_count
+    from joblib.externals.loky import get_reusable_executor
+
+    others = min(cpu_count(), MOST_CHUNKS // 2) - 1
+    wanted = min(3 * others, (len(waiting) + running) * others // (others + 1)) - running
+    if wanted < 1:
+        return []
+    pool, chunks = (
+        get_reusable_executor(others, timeout=IDLE_SECONDS, env=ONE_THREAD),
+        [waiting.popleft() for _ in range(wanted)],
+    )
+    return [(len(chunk), pool.submit(_elsewhere, work, chunk)) for chunk in chunks]
+
+
+@accumulating()
+def _elsewhere(work: Callable[[Sequence[Job]], Outcome], chunk: Sequence[Job]) -> Outcome:
+    return work(chunk)

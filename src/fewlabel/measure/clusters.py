@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 
 from fewlabel.core.progress import say
 from fewlabel.core.seeds import seed_for
 from fewlabel.data.patients import FEWEST_PATIENTS
-from fewlabel.data.windows import Rows
+from fewlabel.data.windows import HOST, Rows
 from fewlabel.measure.kmeans import Assignment, Elbow, Vectors, assign, elbow, fit_centres
 from fewlabel.measure.labelling import Labelling
 
@@ -29,17 +30,25 @@ class Clusters:
     elbow: Elbow | None
 
     @classmethod
-    def of(cls, vectors: Vectors, fitted: Rows, count: int | None, seed: int, most: int | None = None) -> "Clusters":
+    def of(
+        cls,
+        vectors: Vectors,
+        fitted: Rows,
+        count: int | None,
+        seed: int,
+        most: int | None = None,
+        device: torch.device = HOST,
+    ) -> "Clusters":
         """Fit on the rows `fitted`, and assign all. With no `count`, the elbow chooses, up to `most`."""
         curve = None
         if count is None:
             say("Seeking the number of clusters.")
-            curve = elbow(vectors, fitted, seed_for(seed, "elbow"))
+            curve = elbow(vectors, fitted, seed_for(seed, "elbow"), device)
             count = min(curve.chosen, most or curve.chosen)
         say(f"Fitting {count:,} clusters to {len(fitted):,} items.")
-        centres = fit_centres(vectors, fitted, count, seed_for(seed, "clusters"))
+        centres = fit_centres(vectors, fitted, count, seed_for(seed, "clusters"), device)
         say(f"Assigning {len(vectors):,} items.")
-        cluster, distance = assign(vectors, centres)
+        cluster, distance = assign(vectors, centres, device)
         sizes, all_sizes = (np.bincount(it, minlength=count) for it in (cluster[fitted], cluster))
         number = np.argsort(np.lexsort((-all_sizes, -sizes)))
         return cls(Assignment(number[cluster], distance), fitted, int(np.count_nonzero(all_sizes)), curve)

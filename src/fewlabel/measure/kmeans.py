@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fewlabel.core.progress import progress_bar, quietly
-from fewlabel.data.windows import Rows
+from fewlabel.data.windows import HOST, Rows
 
 Vectors = NDArray[np.floating]  # (items, width), perhaps a memory map: only ever read in pieces
 
@@ -44,30 +45,36 @@ class Elbow(NamedTuple):
     clear: bool
 
 
-def fit_centres(vectors: Vectors, rows: Rows, clusters: int, seed: int) -> NDArray[np.float32]:
+def fit_centres(
+    vectors: Vectors, rows: Rows, clusters: int, seed: int, device: torch.device = HOST
+) -> NDArray[np.float32]:
     """The centres (clusters, width) of those `rows` of `vectors`. No other row is read."""
     rng = np.random.default_rng(seed)
     sample = _sample(vectors, rows, clusters, rng)
-    return _refined(_seeds(sample, clusters, rng), sample, vectors, rows, rng)
+    return _refined(_seeds(sample, clusters, rng), sample, vectors, rows, rng, device)
 
 
-def assign(vectors: Vectors, centres: NDArray[np.float32]) -> Assignment:
+def assign(vectors: Vectors, centres: NDArray[np.float32], device: torch.device = HOST) -> Assignment:
     found = Assignment(np.empty(len(vectors), np.intp), np.empty(len(vectors), np.float32))
     # About their mean, since features that are all nearly alike would lose their differences to rounding.
-    middle = torch.from_numpy(centres.mean(0))
-    targets = torch.from_numpy(centres) - middle
-    halves, step = targets.square().sum(1) / 2, math.ceil(VALUES_AT_ONCE / max(centres.shape))
+    middle = torch.from_numpy(centres.mean(0)).to(device)
+    targets, step = torch.from_numpy(centres).to(device) - middle, math.ceil(VALUES_AT_ONCE / max(centres.shape))
     with progress_bar("Assigning", len(vectors)) as advance:
         for start in range(0, len(vectors), step):
-            x = torch.tensor(vectors[start : start + step]).float() - middle
-            nearest = torch.addmm(halves, x, targets.T, alpha=-1).numpy().argmin(1)
-            found.cluster[start : start + step] = nearest
-            found.distance[start : start + step] = (x - targets[nearest]).norm(dim=1).numpy()
+            x = torch.tensor(vectors[start : start + step], device=device).float() - middle
+            nearest = _nearest(x, targets)
+            found.cluster[start : start + step] = nearest.cpu().numpy()
+            found.distance[start : start + step] = (x - targets[nearest]).norm(dim=1).cpu().numpy()
             advance(len(x))
     return found
 
 
-def elbow(vectors: Vectors, rows: Rows, seed: int) -> Elbow:
+def _nearest(x: Tensor, centres: Tensor) -> Tensor:
+    far = torch.addmm(centres.square().sum(1) / 2, x, centres.T, alpha=-1)
+    return torch.from_numpy(far.numpy().argmin(1)) if far.is_cpu else far.argmin(1)  # NumPy's is vectorised
+
+
+def elbow(vectors: Vectors, rows: Rows, seed: int, device: torch.device = HOST) -> Elbow:
     """Try from one cluster to twice the root of the number of `rows`, all on one sample of them."""
     rng = np.random.default_rng(seed)
     most = max(min(round(2 * math.sqrt(len(rows))), len(rows) // 2), 2)
@@ -78,8 +85,8 @@ def elbow(vectors: Vectors, rows: Rows, seed: int) -> Elbow:
     def inertia(count: int) -> float:
         if count not in curve:
             with quietly():
-                centres = _refined(seeds[:count], sample, sample, np.arange(len(sample)), rng, passes=3)
-                curve[count] = assign(sample, centres).inertia
+                centres = _refined(seeds[:count], sample, sample, np.arange(len(sample)), rng, device, passes=3)
+                curve[count] = assign(sample, centres, device).inertia
         return curve[count]
 
     grid = np.unique(np.geomspace(1, most, GRID_POINTS).round().astype(int)).tolist()
@@ -139,24 +146,24 @@ def _refined(
     vectors: Vectors,
     rows: Rows,
     rng: np.random.Generator,
+    device: torch.device,
     passes: int = PASSES,
 ) -> NDArray[np.float32]:
-    from sklearn.cluster import MiniBatchKMeans
-
+    """Sculley's mini-batch k-means: each centre is the mean of all that it has ever been nearest to."""
     middle = sample.mean(0)
-    model = MiniBatchKMeans(
-        len(seeds),
-        init=seeds - middle,
-        n_init=1,
-        compute_labels=False,
-        reassignment_ratio=1e-9,  # only empty centres start again: the default gives up small, rare clusters too
-        random_state=rng.integers(2**31),
-    )
-    model.partial_fit(sample - middle)  # it holds every seed, so none looks empty for want of draws
+    centres, counts = torch.from_numpy(seeds - middle).to(device), torch.zeros(len(seeds), 1, device=device)
+
+    def learn(batch: NDArray[np.float32]) -> None:
+        x = torch.from_numpy(batch - middle).to(device)
+        nearest = torch.cat([_nearest(it, centres) for it in x.split(BATCH)])
+        counts.index_add_(0, nearest, counts.new_ones(len(x), 1))
+        centres.index_add_(0, nearest, (x - centres[nearest]) / counts[nearest])
+
+    learn(sample)
     most = max(USUAL_MOST_BATCHES, DRAWS_A_CLUSTER * len(seeds) // BATCH)
     batches = min(max(passes * len(rows) // BATCH, LEAST_BATCHES), most)
     with progress_bar("Clustering", batches) as advance:
         for _ in range(batches):
-            model.partial_fit(_take(vectors, rng.choice(rows, min(BATCH, len(rows)), replace=False)) - middle)
+            learn(_take(vectors, rng.choice(rows, min(BATCH, len(rows)), replace=False)))
             advance(1)
-    return model.cluster_centers_ + middle
+    return centres.cpu().numpy() + middle

@@ -144,6 +144,7 @@ class Budgeted(Workbench):
         if self.title not in self.lessons:
             data, planner = self.development, self.planner
             pretrainer = Pretrainer(self.recipe, data.contract, data.pool, self.device, self.root_seed, self.start)
+            pretrainer = pretrainer if self.prefix else planner.within_memory(pretrainer)
             times = planner.repeats if self.shares_lessons else 1
             steps = planner.decide(
                 f"{self.prefix}pretrain_steps",

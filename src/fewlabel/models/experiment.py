@@ -193,7 +193,8 @@ class Experiment:
         if self.pretrains:
             pretrainer = self.pretrainer(pool := self.pool())
             keep_resident_if_it_fits(pretrainer.windows, self.device)
-            steps = self.recipe.pretraining.steps(len(pretrainer.windows))
+            pretrainer = pretrainer.within_memory()
+            steps = pretrainer.recipe.pretraining.steps(len(pretrainer.windows))
             pretrained, losses, health = pretrainer.run(steps, checkpoints / f"{self.encoder_key(pool)}.safetensors")
             if health["collapsed"]:
                 raise UserError("the encoder collapsed")

@@ -198,6 +198,13 @@ class Planner:
             self.record(self.settings)
         return getattr(self.settings, name)
 
+    def within_memory(self, pretrainer: Pretrainer) -> Pretrainer:
+        """With a batch that fits, which the settings then have."""
+        if (fitting := pretrainer.within_memory()) is not pretrainer:
+            self.settings = self.settings.replaced(pretrain_batch_size=fitting.recipe.pretraining.batch_size)
+            self.record(self.settings)
+        return fitting
+
     def reserve(self, seconds: float) -> None:
         """Keep time for work that no stage's share covers."""
         self.deadline -= seconds

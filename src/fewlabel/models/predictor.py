@@ -30,6 +30,7 @@ from fewlabel.nets.minirocket import MiniRocket
 from fewlabel.nets.unet import Decoder
 from fewlabel.readers.labels.beats import BEFORE
 from fewlabel.train.device import tuned
+from fewlabel.train.team import ALONE, Place, free_processes, together
 
 # Time steps, or pixels, that run at once. A CPU is fastest when the intermediate results stay in its cache.
 STEPS_AT_ONCE = {"cpu": 32_000, "cuda": 512_000}
@@ -156,19 +157,35 @@ def inference(device: torch.device) -> Iterator[None]:
 
 def item_means(module: nn.Module, windows: Windows, items: Rows, device: torch.device, title: str) -> Tensor:
     """The module's float32 output, averaged over the windows of each of the sorted `items`: (items, width)."""
-    module.to(device).eval()
     windows = windows.widened(context) if (context := context_of(module)) else windows
     wanted = windows.of(items)
-    owners = np.searchsorted(items, windows.item)
-    total = None
+    owners = np.searchsorted(items, windows.item[wanted])
+    arguments = module.to(device).eval(), windows, wanted, owners, device, title
+    if free_processes() > 1 and len(wanted) >= free_processes() * windows_at_once(windows, device, module):
+        shares = together(_sums, *arguments)
+        total = shares[0][1].new_zeros(len(items), shares[0][1].shape[1])
+        for first, sums in shares:
+            total[first : first + len(sums)] += sums
+    else:
+        _, total = _sums(ALONE, *arguments)
+    return total.div_(torch.from_numpy(np.bincount(owners)).to(device)[:, None])
+
+
+def _sums(
+    place: Place, module: nn.Module, windows: Windows, wanted: Rows, owners: Rows, device: torch.device, title: str
+) -> tuple[int, Tensor]:
+    """Of this process's share of the `wanted` windows: the first of their `owners`, and the sums from that one on."""
+    wanted, owners = (np.array_split(it, place.processes)[place.process] for it in (wanted, owners))
+    first, size, total = int(owners.min()) if place.process else 0, windows_at_once(windows, device, module), None
+    rows = torch.from_numpy(owners - first).to(device).split(size)
     with inference(device), recalled(module), progress_bar(title, len(wanted)) as advance:
-        for index, x in windows.chunks(wanted, windows_at_once(windows, device, module)):
-            output = module(x.to(device))
-            total = output.new_zeros(len(items), output.shape[1]) if total is None else total
-            total.index_add_(0, torch.from_numpy(owners[index]).to(device), output)
-            advance(len(index))
+        for own, (_, x) in zip(rows, windows.chunks(wanted, size, device), strict=True):
+            output = module(x.to(device, non_blocking=True))
+            total = output.new_zeros(owners.max() + 1 - first, output.shape[1]) if total is None else total
+            total.index_add_(0, own, output)
+            advance(len(own))
     assert total is not None
-    return total.div_(torch.from_numpy(np.bincount(owners[wanted])).to(device)[:, None])
+    return first, total
 
 
 def bags_in(table: pd.DataFrame, *, together: bool) -> Rows:
@@ -201,8 +218,8 @@ def each_on(modules: Iterable[nn.Module], windows: Windows, device: torch.device
     """The `item_means` of all items, for each module. Windows that are slow to read are read once."""
     if not windows.lazy:
         return [item_means(it, windows, windows.items, device, title) for it in modules]
-    together = Together(modules)
-    return list(item_means(together, windows, windows.items, device, title).split(together.widths, 1))
+    joined = Together(modules)
+    return list(item_means(joined, windows, windows.items, device, title).split(joined.widths, 1))
 
 
 def outputs_on(

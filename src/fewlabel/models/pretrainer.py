@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from torch.optim.swa_utils import update_bn
 from fewlabel.augment.image_views import ImageViews
 from fewlabel.augment.views import SignalViews, ViewPlan, Views
 from fewlabel.core.errors import UserError
+from fewlabel.core.progress import say
 from fewlabel.core.seeds import seed_for
 from fewlabel.data.batches import BatchSource
 from fewlabel.data.channels import motion_sensors
@@ -30,6 +31,8 @@ from fewlabel.objectives import PRETRAINING
 from fewlabel.objectives.base import Pretraining
 from fewlabel.train.device import seeded
 from fewlabel.train.loop import train
+from fewlabel.train.room import card_bytes, fitting_size
+from fewlabel.train.team import free_processes
 
 CHECKED_CROPS, SETTLING_WINDOWS = 256, 1024
 MOST_FIELD = 256
@@ -127,6 +130,16 @@ class Pretrainer:
         size, seed = recipe.pretraining.batch_size, seed_for(self.seed, "pretrain")
         neighbours = recipe.views.needs_neighbours
         return objective, BatchSource(self.windows, self.windows.items, size, self.device, seed, neighbours=neighbours)
+
+    def within_memory(self) -> Self:
+        """With a batch that the GPUs have room for. An epoch then takes more steps."""
+        if not card_bytes(self.device):
+            return self
+        objective, source = self.prepare()
+        if (size := fitting_size(objective, source, free_processes())) == source.size:
+            return self
+        say(f"Pretraining: batches of {source.size:,} do not fit on the GPU, so they have {size:,}.")
+        return replace(self, recipe=self.recipe.replaced(pretraining=self.recipe.pretraining.replaced(batch_size=size)))
 
     def run(self, steps: int, checkpoint: Path | None) -> Taught:
         objective, source = self.prepare()

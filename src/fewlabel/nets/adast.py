@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from fewlabel.nets.layers import ConvBody, conv_unit
+from fewlabel.nets.layers import ConvBody, Dropout, pooled_unit
 
 # For each block: channels, kernel, stride, pooling and dropout. Short crops get AdaTime's (arXiv 2203.08321).
 LONG_BLOCKS = (32, 25, 6, 2, 0.1), (64, 8, 1, 3, 0.1), (128, 8, 1, 3, 0.1)
@@ -27,9 +27,7 @@ class ADASTBody(ConvBody):
     def __init__(self, channels: int, samples: int, *, attention: bool = False) -> None:
         layers: list[nn.Module] = []
         for outputs, kernel, stride, pool, dropout in LONG_BLOCKS if samples >= LONG_FROM else SHORT_BLOCKS:
-            unit = conv_unit(channels, outputs, kernel, stride)
-            unit[0].reset_parameters()  # type: ignore[operator]  # the paper's rate goes with torch's own scale
-            layers += [unit, nn.MaxPool2d((1, pool), (1, pool), (0, 1)), nn.Dropout(dropout)]
+            layers += [pooled_unit(channels, outputs, kernel, stride, pool), Dropout(dropout)]
             channels, samples = outputs, ((samples - kernel % 2) // stride + 3) // pool
         super().__init__(*layers, length=samples, depth=channels)
         self.width = self.length * self.depth

@@ -7,6 +7,18 @@ import torch
 from torch import Tensor, nn
 
 
+class Dropout(nn.Dropout):
+    """On a CPU, drawing the mask is most of dropout's cost. This takes four values' chances from each draw."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p and x.is_cpu):
+            return super().forward(x)
+        draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        last_dropped = round(self.p * (2**16 - 1)) - 2**15
+        kept = draws[: x.numel()].clamp_(last_dropped, last_dropped + 1).sub_(last_dropped).to(x.dtype)
+        return (x * kept.as_strided(x.shape, torch.empty_like(x, device="meta").stride())).div_(1 - self.p)
+
+
 def conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
     """Convolution and batch norm over (batch, inputs, 1, time)."""
     convolution = nn.Conv2d(inputs, outputs, (1, kernel), (1, stride), (0, kernel // 2), bias=False)
@@ -17,6 +29,16 @@ def conv_norm(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Seq
 def conv_unit(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
     """Convolution, batch norm and ReLU."""
     return conv_norm(inputs, outputs, kernel, stride).append(nn.ReLU(inplace=True))
+
+
+def pooled_unit(inputs: int, outputs: int, kernel: int, stride: int, pool: int) -> nn.Sequential:
+    """Convolution with torch's own scale, which the papers' rates go with; batch norm; max pooling and ReLU.
+
+    The last two commute, and in this order ReLU has fewer values to pass over.
+    """
+    unit = conv_norm(inputs, outputs, kernel, stride)
+    unit[0].reset_parameters()  # type: ignore[operator]
+    return unit.extend([nn.MaxPool2d((1, pool), (1, pool), (0, 1)), nn.ReLU(inplace=True)])
 
 
 class Body(nn.Module):

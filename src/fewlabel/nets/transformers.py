@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewlabel.core.errors import UserError
-from fewlabel.nets.layers import Body
+from fewlabel.nets.layers import Body, Dropout
 
 HEADS = 4
 USUAL_PATCHES = 16
@@ -20,6 +20,16 @@ def learned(*shape: int) -> nn.Parameter:
 def after_token(token: Tensor, x: Tensor) -> Tensor:
     """`x` (batch, tokens, width), with `token` (width,) put first."""
     return torch.cat([token.to(x.dtype).expand(len(x), 1, -1), x], dim=1)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    if not (query.is_cpu and query.dtype == torch.bfloat16):
+        return functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
+    # On so few tokens, the fused kernel's backward pass is ten times slower in bfloat16.
+    scores = (query * scale) @ key.mT
+    if mask is not None:
+        scores += torch.where(mask, 0, -torch.inf).to(scores.dtype)
+    return scores.softmax(-1) @ value
 
 
 class Block(nn.Module):
@@ -37,21 +47,21 @@ class Block(nn.Module):
         super().__init__()
         self.scale = scale
         self.split = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width, bias=False))
-        self.join = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))
+        self.join = nn.Sequential(nn.Linear(width, width), Dropout(dropout))
         self.perceptron = nn.Sequential(
             nn.LayerNorm(width),
             nn.Linear(width, hidden),
             activation(),
-            nn.Dropout(dropout),
+            Dropout(dropout),
             nn.Linear(hidden, width),
-            nn.Dropout(dropout),
+            Dropout(dropout),
         )
 
     def forward(self, x: Tensor, seen: Tensor | None = None, outputs: int | None = None) -> Tensor:
         """Only tokens that `seen` (batch, tokens) marks are attended to, and only the first `outputs` come out."""
         query, key, value = (part.transpose(1, 2) for part in self.split(x).unflatten(2, (3, HEADS, -1)).unbind(2))
         mask = None if seen is None else seen[:, None, None]
-        attended = functional.scaled_dot_product_attention(query[:, :, :outputs], key, value, mask, scale=self.scale)
+        attended = _attend(query[:, :, :outputs], key, value, mask, self.scale or key.shape[-1] ** -0.5)
         x = x[:, :outputs] + self.join(attended.transpose(1, 2).flatten(2))
         return x + self.perceptron(x)
 

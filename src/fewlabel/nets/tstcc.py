@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from fewlabel.nets.layers import ConvBody, conv_unit
+from fewlabel.nets.layers import ConvBody, Dropout, pooled_unit
 
 
 class TSTCCBody(ConvBody):
@@ -15,11 +15,9 @@ class TSTCCBody(ConvBody):
         first = (8, 1) if samples <= 1024 else (25, 3) if samples < 4096 else (32, 4)
         layers: list[nn.Module] = []
         for inputs, outputs, (kernel, stride) in ((channels, 32, first), (32, 64, (8, 1)), (64, 128, (8, 1))):
-            unit = conv_unit(inputs, outputs, kernel, stride)
-            unit[0].reset_parameters()  # type: ignore[operator]  # the paper's rate goes with torch's own scale
-            layers += [unit, nn.MaxPool2d((1, 2), (1, 2), (0, 1))]
+            layers.append(pooled_unit(inputs, outputs, kernel, stride, 2))
             samples = ((samples - kernel % 2) // stride + 1) // 2 + 1
-        layers.insert(2, nn.Dropout(0.35))
+        layers.insert(1, Dropout(0.35))
         super().__init__(*layers, length=samples, depth=128)
         self.width = self.length * self.depth
 

@@ -39,7 +39,7 @@ class Objective(nn.Module):
 
     Losses and `after_step` may be captured in a CUDA graph. They must keep shapes static, read no tensor on the
     host, and use no host random numbers or CPU tensors. State that changes belongs in parameters and buffers,
-    where checkpoints find it.
+    where checkpoints find it. A loss that is no mean over single items passes what it compares through `spanning`.
     """
 
     def size_for(self, windows: int, batch_size: int) -> None:

@@ -60,10 +60,13 @@ class MAE(Pretraining):
         blanks = self.mask_token.to(tokens.dtype).expand(len(tokens), len(self.positions), -1)
         return self.decoder(blanks.scatter(1, slots, tokens) + self.positions)[:, 1:]
 
+    def draw_shown(self, patches: Tensor) -> Tensor:
+        return torch.rand(patches.shape[:2], device=patches.device).argsort(1)[:, : self.shown]
+
     def forward(self, batch: Batch) -> Tensor:
         x = target = self.encoder.of_signals("MAE").scale(self.views(batch.x))
         if self.shapes:
             target = (x - x.mean(-1, keepdim=True)) / (x.std(-1, keepdim=True) + QUIET)
         patches = self.body.patches(x)
-        shown = torch.rand(patches.shape[:2], device=patches.device).argsort(1)[:, : self.shown]
+        shown = self.draw_shown(patches)
         return hidden_error(self.fill_in(patches, shown), self.body.patches(target), shown)

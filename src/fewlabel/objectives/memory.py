@@ -32,9 +32,10 @@ class Follower(nn.Module):
         own, theirs = (
             [*it.parameters(), *filter(torch.is_floating_point, it.buffers())] for it in (self.network, leader)
         )
-        pull = 1 - momentum
-        for value, other in zip(own, theirs, strict=True):
-            value.lerp_(other, pull)
+        gaps = torch._foreach_sub(own, theirs)
+        torch._foreach_mul_(gaps, momentum)
+        torch._foreach_copy_(own, theirs)
+        torch._foreach_add_(own, gaps)
 
 
 class Queue(nn.Module):

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from fewlabel.augment.views import Views
 from fewlabel.core.settings import Positive, Share
+from fewlabel.core.spanning import spanning
 from fewlabel.data.batches import Batch
 from fewlabel.nets.encoder import Encoder
 from fewlabel.nets.layers import perceptron
@@ -58,5 +59,5 @@ class MoCo(Pretraining):
         return info_nce(self.online(first), self._keys, self.queue.vectors, temperature=self.temperature)
 
     def after_step(self, progress: Tensor) -> None:
-        self.queue.push(self._keys)
+        self.queue.push(spanning(self._keys))
         self.follower.follow(self.online, self.momentum)

@@ -6,6 +6,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from fewlabel.core.spanning import spanning
 from fewlabel.data.batches import Batch
 from fewlabel.objectives.adaptation import Adaptation
 from fewlabel.objectives.base import in_float32
@@ -45,7 +46,7 @@ class DeepCORAL(Adaptation):
 
     def forward(self, batch: Batch) -> Tensor:
         source, target = self.features(batch)
-        return self.source_loss(source, batch) + self.weight * self.distance(source, target)
+        return self.source_loss(source, batch) + self.weight * self.distance(spanning(source), spanning(target))
 
 
 class MMD(DeepCORAL):

@@ -1,8 +1,10 @@
 """Learning from masks."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fewlabel.core.spanning import spanning
 from fewlabel.data.batches import Batch
 from fewlabel.objectives.supervised import Supervised
 
@@ -17,12 +19,10 @@ def mask_loss(outputs: Tensor, classes: Tensor) -> Tensor:
     truth = logs.new_zeros(len(logs), count + 1).scatter_(1, classes[:, None], 1)[:, :count]
     known = truth.sum(1, keepdim=True)
     chances = logs.exp() * known
-    dice = (2 * (chances * truth).sum(0) + 1) / (chances.sum(0) + truth.sum(0) + 1)
-    return (
-        functional.nll_loss(logs * known, classes.clamp(max=count - 1), reduction="sum") / known.sum().clamp(min=1)
-        + 1
-        - dice.mean()
-    )
+    surprise = functional.nll_loss(logs * known, classes.clamp(max=count - 1), reduction="sum")
+    sums = [(chances * truth).sum(0), chances.sum(0), truth.sum(0), surprise[None]]
+    common, found, true, surprise = spanning(torch.cat(sums)[None]).sum(0).split(count)
+    return surprise[0] / true.sum().clamp(min=1) + 1 - ((2 * common + 1) / (found + true + 1)).mean()
 
 
 class Segmentation(Supervised):

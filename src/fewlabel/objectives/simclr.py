@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from fewlabel.augment.views import Views
 from fewlabel.core.settings import Positive
+from fewlabel.core.spanning import spanning
 from fewlabel.data.batches import Batch
 from fewlabel.nets.encoder import Encoder
 from fewlabel.nets.layers import perceptron
@@ -28,6 +29,7 @@ def nt_xent(first: Tensor, second: Tensor, *, temperature: float = 0.5) -> Tenso
     `first` and `second` have shape (pairs, dimensions), with partners in the same row and any vector length.
     The result is ``log(2 * pairs - 1)`` where views cannot be told apart.
     """
+    first, second = spanning(first), spanning(second)
     partner = torch.arange(2 * len(first), device=first.device).roll(len(first))
     return functional.nll_loss(log_choices(torch.cat([first, second]), temperature), partner)
 

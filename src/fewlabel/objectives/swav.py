@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from fewlabel.augment.views import Views
 from fewlabel.core.settings import Positive
+from fewlabel.core.spanning import spanning
 from fewlabel.data.batches import Batch
 from fewlabel.nets.encoder import Encoder
 from fewlabel.nets.layers import perceptron
@@ -68,7 +69,7 @@ class SwAV(Pretraining):
         return (self._projected(x) @ self.prototypes.T / self.temperature).softmax(1)
 
     def forward(self, batch: Batch) -> Tensor:
-        vectors = self._projected(self.views.pair(batch)).unflatten(0, (2, -1))
+        vectors = spanning(self._projected(self.views.pair(batch)).unflatten(0, (2, -1)), 1)
         self._latest = vectors[0].detach()
         prototypes = torch.where(self.steps_taken < self.frozen_steps, self.prototypes.detach(), self.prototypes).T
         with in_float32(vectors):

@@ -11,6 +11,7 @@ from torch.nn import functional
 from fewlabel.augment.views import Views
 from fewlabel.core.errors import UserError
 from fewlabel.core.settings import Positive, Share
+from fewlabel.core.spanning import spanning
 from fewlabel.data.batches import Batch
 from fewlabel.nets.encoder import Encoder
 from fewlabel.nets.layers import perceptron
@@ -18,15 +19,19 @@ from fewlabel.nets.transformers import Block, after_token, learned
 from fewlabel.objectives.base import Pretraining, in_float32
 from fewlabel.objectives.simclr import log_choices, nt_xent
 
+CUT_TO = 8  # steps: each distinct length has kernels of its own to prepare
+
 
 def temporal_loss(guesses: Tensor, futures: Tensor) -> Tensor:
     """The cross-entropy of each guess's picking its own future in the batch. Both are (..., batch, depth)."""
+    guesses, futures = spanning(guesses, -2), spanning(futures, -2)
     with in_float32(guesses):
         return -(guesses.float() @ futures.float().mT).log_softmax(-1).diagonal(dim1=-2, dim2=-1).mean()
 
 
 def class_contrast(first: Tensor, second: Tensor, targets: Tensor, *, temperature: float) -> Tensor:
     """NT-Xent in which all views with the same `targets` (pairs, classes), of 0 and 1, are partners."""
+    first, second, targets = map(spanning, (first, second, targets))
     choices = log_choices(torch.cat([first, second]), temperature)
     alike = (targets[:, None] == targets).all(2).repeat(2, 2)
     alike.diagonal().fill_(False)
@@ -40,12 +45,13 @@ class Context(nn.Module):
         super().__init__()
         self.embed = nn.Linear(depth, width)
         self.token = nn.Parameter(torch.randn(width))
-        self.positions = learned(length, width) if positions else 0
+        self.positions = learned(length, width) if positions else None
         self.blocks = nn.ModuleList(Block(width, 64, nn.ReLU, dropout=dropout, scale=width**-0.5) for _ in range(4))
 
     def forward(self, steps: Tensor, last: Tensor) -> Tensor:
-        """Steps after each sample's `last` (batch,) are masked rather than cut, which keeps shapes static."""
-        x = after_token(self.token, self.embed(steps) + self.positions)
+        """Steps after each sample's `last` (batch,) are masked, so that they need not be cut."""
+        x = self.embed(steps)
+        x = after_token(self.token, x if self.positions is None else x + self.positions[: steps.shape[1]])
         seen = torch.arange(-1, steps.shape[1], device=steps.device) <= last[:, None]
         for block in self.blocks:
             x = block(x, seen, outputs=1 if block is self.blocks[-1] else None)
@@ -97,8 +103,8 @@ class TSTCC(Pretraining):
     def forward(self, batch: Batch) -> Tensor:
         # Unlike views go through apart: batch norm then removes the gain and the noise level that tell them apart.
         steps = torch.cat([self._steps(x) for x in self.views.pair(batch).chunk(2 if self.views.plan.second else 1)])
-        last = torch.randint(self.past, (2,), device=steps.device)  # each direction has its own
-        context = self.context(steps[:, : self.past], last.repeat_interleave(len(batch.x)))
+        last = spanning(torch.randint(self.past, (2,), device=steps.device))[:2]  # each direction has its own
+        context = self._contexts(steps, last)
 
         ahead = last[:, None] + torch.arange(1, self.horizon + 1, device=steps.device)
         by_view = steps.unflatten(0, (2, -1))
@@ -111,6 +117,15 @@ class TSTCC(Pretraining):
         else:
             contextual = class_contrast(first, second, batch.target, temperature=self.temperature)
         return self.temporal * temporal + self.contextual * contextual
+
+    def _contexts(self, steps: Tensor, last: Tensor) -> Tensor:
+        """A GPU's graph needs one shape. A CPU is better off without the steps that nothing attends to."""
+        each = last.repeat_interleave(len(steps) // 2)
+        if not steps.is_cpu or self.past <= 2 * CUT_TO:
+            return self.context(steps[:, : self.past], each)
+        lengths = ((last // CUT_TO + 1) * CUT_TO).clamp(max=self.past).tolist()
+        views = zip(steps.chunk(2), each.chunk(2), lengths, strict=True)
+        return torch.cat([self.context(view[:, :length], own) for view, own, length in views])
 
     def _steps(self, x: Tensor) -> Tensor:
         encoder = self.encoder.of_signals("TS-TCC")

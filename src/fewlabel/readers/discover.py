@@ -50,7 +50,8 @@ def discover(
         )
     if garbled := [name for name in kept if re.search("[\ud800-\udfff]", name)]:
         raise UserError(f"{root / garbled[0]!s} has a name that is not UTF-8, so no sheet could name it. Rename it.")
-    sources = {name: source_of(root / name) for name in kept}
+    folder = root.absolute()
+    sources = {name: source_of(folder / name) for name in kept}
     return Discovery(sources, [name for name in names if name not in sources], root)
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
@@ -128,11 +129,11 @@ def _readings(sheet: Path | pd.DataFrame) -> Iterator[tuple[Iterable[list[str]],
 
 
 def _text_rows(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
-    number = 0
+    number, text_of = 0, cache(as_text)  # most cells repeat
     try:
         for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict):
             number += 1
-            yield [as_text(cell) for cell in row]
+            yield list(map(text_of, row))
     except csv.Error as error:
         if strict:
             raise UserError(f"row {number + 1} has a stray quote ({error}). Close or remove it.") from None

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from fewlabel.core.tensors import read_tensors, write_tensors
-
-
-def _generator(device: torch.device) -> torch.Generator:
-    return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+from fewlabel.train.device import generator_of
+from fewlabel.train.team import Place
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -20,14 +18,16 @@ def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    path: Path
+    path: Path | None
     objective: nn.Module
     optimisers: Sequence[torch.optim.Optimizer]
     device: torch.device
 
     def save(self, losses: Tensor) -> None:
         """Store the state after `len(losses)` steps."""
-        tensors = {"losses": losses, f"random.{self.device.type}": _generator(self.device).get_state()}
+        if self.path is None:
+            return
+        tensors = {"losses": losses, f"random.{self.device.type}": generator_of(self.device).get_state()}
         tensors |= {f"objective.{name}": tensor for name, tensor in self.objective.state_dict().items()}
         for number, optimiser in enumerate(self.optimisers):
             for index, weight in enumerate(self._weights(optimiser)):
@@ -35,11 +35,10 @@ class Checkpoint:
                 tensors |= {f"optimiser.{number}.{index}.{name}": tensor for name, tensor in state.items()}
         write_tensors(self.path, tensors)
 
-    def restore(self) -> Tensor:
-        """Go back to the stored state, if there is one, and return the losses of the steps taken so far."""
-        if not self.path.exists():
+    def restore(self, place: Place) -> Tensor:
+        """Go back to the first process's stored state, if it has one, and return the losses of the steps so far."""
+        if not (tensors := place.agreed(read_tensors(self.path) if self.path and self.path.exists() else {})):
             return torch.zeros(0)
-        tensors = read_tensors(self.path)
         self.objective.load_state_dict(_under("objective.", tensors))
         # Not load_state_dict, which would replace the learning-rate tensor with a copy that no schedule reaches.
         for number, optimiser in enumerate(self.optimisers):
@@ -49,7 +48,7 @@ class Checkpoint:
                     like = torch.empty_like(weight) if tensor.ndim else torch.empty((), device=self.device)
                     optimiser.state[weight][name] = like.copy_(tensor)
         if (state := tensors.get(f"random.{self.device.type}")) is not None:
-            _generator(self.device).set_state(state)
+            generator_of(self.device).set_state(state)
         return tensors["losses"]
 
     @staticmethod

@@ -8,21 +8,21 @@ from contextvars import ContextVar
 
 import torch
 
-from fewlabel.core.errors import UserError
-from fewlabel.data.windows import Windows
+from fewlabel.core.errors import UserError, some
+from fewlabel.data.windows import MOST_HOST_BYTES, Windows
+from fewlabel.train.team import free_processes
 
 # Parameters of glibc's mallopt(3), and their default values.
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 DEFAULT_TRIM_THRESHOLD, DEFAULT_MMAP_MAX = 128 * 1024, 65536
-MOST_HOST_BYTES = 3_200_000_000
 
 _tuned = ContextVar("tuned", default=False)
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """The device for `auto`, `cpu`, `cuda` or `cuda:N`."""
+    """The device for `auto`, `cpu`, `cuda` or `cuda:N`. For `all`, it is that of the first process."""
     cards = [f"cuda:{index}" for index in range(torch.cuda.device_count() if name != "cpu" else 0)]
-    known = {"auto": [*cards, "cpu"][0], "cpu": "cpu"} | {card: card for card in cards}
+    known = dict.fromkeys(("auto", "all"), [*cards, "cpu"][0]) | {"cpu": "cpu"} | {card: card for card in cards}
     if cards:
         known["cuda"] = cards[0]
     if name not in known:
@@ -37,6 +37,19 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))  # processors with AMX have this too
 
 
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """A graph would go on using a cached copy of the weights."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device), cache_enabled=False)
+
+
+def describe_device(device: torch.device) -> str:
+    """With the other processes that help, or else the GPUs that could."""
+    if (processes := free_processes()) > 1:
+        return f"{device.type} in {processes} processes"
+    idle = [f"cuda:{it}" for it in range(torch.cuda.device_count()) if device.type == "cuda" and it != device.index]
+    return f"{device}" + (f", leaving {some(idle)} idle (see --device all)" if idle else "")
+
+
 def keep_resident_if_it_fits(windows: Windows, device: torch.device) -> None:
     """On a CPU, batches come straight from the memory-mapped store, and only what is slow to read is kept."""
     if windows.resident is not None:
@@ -45,6 +58,10 @@ def keep_resident_if_it_fits(windows: Windows, device: torch.device) -> None:
         windows.keep_on(device)
     elif windows.lazy and windows.nbytes < MOST_HOST_BYTES:
         windows.keep_on(torch.device("cpu"))
+
+
+def generator_of(device: torch.device) -> torch.Generator:
+    return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
 
 
 def synchronise(device: torch.device) -> None:

@@ -1,13 +1,14 @@
 """One training step; on CUDA, replayed from a graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from fewlabel.core.spanning import average_
 from fewlabel.data.batches import Batch
 from fewlabel.objectives.base import Objective, Update
-from fewlabel.train.device import has_bfloat16
+from fewlabel.train.device import mixed_precision
 from fewlabel.train.optimisers import LAMB, LARS
 from fewlabel.train.schedule import Optimiser
 
@@ -28,7 +29,8 @@ class Step:
         self.batch = batch
         self.device = batch.x.device
         self.capture = capture and self.device.type == "cuda"
-        self.bfloat16 = has_bfloat16(self.device)
+        self.losses = [update.loss for update in updates]
+        self.compiled = False
         self.progress, self.loss = (torch.zeros((), device=self.device) for _ in range(2))
         self.rates = {pace: torch.zeros((), device=self.device) for update in updates for _, pace in update.paced()}
         self.optimisers = [self._optimiser(update, optimiser) for update in updates]
@@ -48,11 +50,17 @@ class Step:
             if self._graph is None:
                 self._graph = torch.cuda.CUDAGraph()
                 # This records, and runs nothing. The default stream would stay on the first card ever used.
-                with torch.cuda.graph(self._graph, stream=torch.cuda.Stream()):
+                # Other threads, which read ahead or watch the other processes, may go on using CUDA.
+                with torch.cuda.graph(self._graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
                     self._run()
             self._graph.replay()
         self._taken += 1
         return self.loss
+
+    def compile(self, backend: str = "inductor") -> None:
+        """Fuse the kernels of the losses from the next step on, which is then captured anew."""
+        self.losses = [_compiled(loss, backend) for loss in self.losses]
+        self.compiled, self._graph, self._taken = True, None, 0
 
     def _optimiser(self, update: Update, settings: Optimiser) -> torch.optim.Optimizer:
         groups = [
@@ -75,11 +83,14 @@ class Step:
         )
 
     def _run(self) -> None:
-        for update, optimiser in zip(self.updates, self.optimisers, strict=True):
+        for loss_of, optimiser in zip(self.losses, self.optimisers, strict=True):
             optimiser.zero_grad()
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16, cache_enabled=False):
-                loss = update.loss(self.batch)
-            loss.backward(inputs=[weight for group in optimiser.param_groups for weight in group["params"]])
+            with mixed_precision(self.device):
+                loss = loss_of(self.batch)
+            weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+            loss.backward(inputs=weights)
+            loss = loss.detach().float()
+            average_([loss, *(it.grad for it in weights if it.grad is not None)])
             optimiser.step()
         with torch.no_grad():
             self.objective.after_step(self.progress)
@@ -91,3 +102,10 @@ class Step:
         with torch.cuda.stream(side):
             self._run()
         torch.cuda.current_stream().wait_stream(side)
+
+
+def _compiled(loss: Callable[[Batch], Tensor], backend: str) -> Callable[[Batch], Tensor]:
+    """What cannot be compiled, for want of Triton or of a C compiler, runs as it did."""
+    from torch._dynamo import config
+
+    return config.patch(suppress_errors=True)(torch.compile(lambda batch: loss(batch), backend=backend, dynamic=False))

@@ -96,7 +96,7 @@ def cluster(
                 encoder.encoder.width,
                 lambda first: explored.features(np.arange(first, items), chosen),
             )
-            found = Clusters.of(vectors, fitted, clusters, seed, most=count)
+            found = Clusters.of(vectors, fitted, clusters, seed, most=count, device=chosen)
             del vectors  # its pages count as memory in use
             say("Writing the tables, maps and pages.")
             picked = found.representatives(distinct, count or max(found.count, USUAL_COUNT))

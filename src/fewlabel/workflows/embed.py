@@ -19,6 +19,7 @@ from fewlabel.data.windows import Rows
 from fewlabel.measure.selection import informative_features
 from fewlabel.models.pretrained import Embedding, Pretrained
 from fewlabel.models.stored import weights_digest
+from fewlabel.train.team import on_all_cards
 from fewlabel.workflows.explored import Explored
 from fewlabel.workflows.load import PathLike, ReadingOptions, require_some_usable, to_run_on
 
@@ -67,7 +68,7 @@ def embed(
     path = None if out is None else Path(out).expanduser()
     if path:
         _require_replaceable(path)
-    with quietly(quiet):
+    with quietly(quiet), on_all_cards(device):
         encoder = model if isinstance(model, Pretrained) else load_encoder(model)
         intake, width = encoder.manifest, encoder.encoder.width
         if features is not None and features_like is not None:

@@ -34,6 +34,7 @@ from fewlabel.models.pretrainer import views_for
 from fewlabel.readers.sheet import DOMAIN
 from fewlabel.report.examples import Shown, write_examples
 from fewlabel.report.page import write_report
+from fewlabel.train.team import on_all_cards
 from fewlabel.workflows.job import FitOptions, Job
 from fewlabel.workflows.load import Labels, PathLike
 from fewlabel.workflows.output import provenance, thinned
@@ -61,7 +62,7 @@ def fit(
     started = time.monotonic()
     run = Run(Path(out).expanduser())
     run.require_free()
-    with quietly(quiet):
+    with quietly(quiet), on_all_cards(device):
         return carry_out(Job.of(data, labels, unlabelled, settings, device, options), run, started)
 
 

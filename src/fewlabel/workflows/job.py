@@ -39,7 +39,7 @@ from fewlabel.models.stored import weights_digest
 from fewlabel.models.weights import is_architecture
 from fewlabel.nets.encoder import BODIES
 from fewlabel.objectives import PRETRAINING
-from fewlabel.train.device import choose_device
+from fewlabel.train.device import choose_device, describe_device
 from fewlabel.workflows.load import Labels, PathLike, SignalOptions, as_cohort, several
 from fewlabel.workflows.request import contents, losses_in, settings_from, with_statements
 
@@ -320,7 +320,7 @@ class Job:
             how = "fine-tuned," if settings.task == "mask" else "frozen, and fine-tuned if the time allows,"
             tries = f"{self.starts.describe(masks=settings.task == 'mask')}; {'frozen,' if settings.label_of else how}"
         lines = [
-            f"Budget       {budget}, on {self.device}",
+            f"Budget       {budget}, on {describe_device(self.device)}",
             f"Input        {self.split.contract.describe()}",
             f"Predicts     {self.development.task.describe()}, for each {each}{origin}",
             f"Development  {development['items']:,} items of {development['patients']:,} known patients; "

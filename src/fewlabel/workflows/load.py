@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from fewlabel.core.errors import UserError
+from fewlabel.core.garbage import accumulating
 from fewlabel.core.settings import Reading
 from fewlabel.data.admission import first_problem
 from fewlabel.data.catalogue import Listing, catalogue
@@ -20,7 +21,7 @@ from fewlabel.data.masks import mask_files
 from fewlabel.readers.discover import discover
 from fewlabel.readers.formats.arrays import Arrays
 from fewlabel.readers.labels import found_labels
-from fewlabel.readers.sheet import Sheet, sheet_files
+from fewlabel.readers.sheet import Sheet, read_sheet, sheet_files
 
 PathLike = str | os.PathLike[str]
 Labels: TypeAlias = PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame] | None
@@ -89,6 +90,7 @@ def from_arrays(
     return Cohort.of({"array": Listing(source, header)}, None, Reading())
 
 
+@accumulating()
 def as_cohort(
     data: Cohort | PathLike,
     labels: Labels,
@@ -108,12 +110,13 @@ def as_cohort(
         return data
     sheet = None if labels is None else as_sheet(labels)
     path = Path(data).expanduser()
-    masks = {} if sheet is None else mask_files(sheet, reading, path if path.is_dir() else path.parent)
+    read = None if sheet is None else (sheet, read_sheet(sheet, reading))
+    masks = {} if read is None else mask_files(*read, path if path.is_dir() else path.parent)
     not_data = [*sheet_files(sheet), *masks.values()]
     found = discover(path, reading.include, reading.exclude, not_data)
     listings = dict(zip(found.sources, catalogue(list(found.sources.values())), strict=True))
     find_labels = partial(found_labels, found.root, list(found.sources), found.others, reading)
-    cohort = Cohort.of(listings, sheet, reading, found.others, find_labels if annotations else lambda: None, masks)
+    cohort = Cohort.of(listings, read, reading, found.others, find_labels if annotations else lambda: None, masks)
     return replace(cohort, origin=path.resolve())
 
 

@@ -29,7 +29,8 @@ from fewlabel.models.pretrainer import Pretrainer, recipe_architecture
 from fewlabel.models.starts import Starts
 from fewlabel.report.examples import write_examples
 from fewlabel.report.page import write_pretraining_report
-from fewlabel.train.device import choose_device, keep_resident_if_it_fits
+from fewlabel.train.device import choose_device, describe_device, keep_resident_if_it_fits
+from fewlabel.train.team import on_all_cards
 from fewlabel.workflows.job import PlanOptions
 from fewlabel.workflows.load import PathLike, as_cohort, several
 from fewlabel.workflows.output import Output, provenance, thinned
@@ -58,7 +59,7 @@ def pretrain(
     started = time.monotonic()
     output = Output(Path(out).expanduser())
     output.require_free()
-    with quietly(quiet):
+    with quietly(quiet), on_all_cards(device):
         requested, reading = settings_from(settings, {**options, "epochs": epochs, "pretrain_batch_size": batch_size})
         if requested.epochs and requested.minutes:
             raise UserError("--epochs and --minutes both say how long to pretrain. Give one of them.")
@@ -109,6 +110,7 @@ def _carry_out(
             planner.decide("starts", lambda: (name,))
         pretrainer = Pretrainer(recipe_for(settings, contract), contract, windows, device, settings.seed, start)
         keep_resident_if_it_fits(windows, device)
+        pretrainer = planner.within_memory(pretrainer)
         steps = planner.decide(
             "pretrain_steps",
             lambda: pretraining_steps(pretrainer, settings, lambda: planner.seconds_left - REPORT_SECONDS),
@@ -123,7 +125,8 @@ def _carry_out(
             f"Input        {contract.describe()}",
             f"Learns from  {facts['windows']:,} windows of {facts['recordings']:,} {kind}",
             f"Sets aside   {aside}",
-            f"Method       {settings.method} on the {settings.encoder} encoder: {epochs:g} epochs, on {device}",
+            f"Method       {settings.method} on the {settings.encoder} encoder: {epochs:g} epochs",
+            f"Runs on      {describe_device(device)}",
             f"Views        {facts['views']}",
         ]
         say("\n".join(lines + losses_in(split)))

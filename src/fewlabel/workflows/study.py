@@ -23,7 +23,8 @@ from fewlabel.models.cost import Cost
 from fewlabel.models.experiment import Experiment
 from fewlabel.models.grid import CONTROLS, POOLED, Grid, StudyBook
 from fewlabel.report.study import write_study_report
-from fewlabel.train.device import choose_device
+from fewlabel.train.device import choose_device, describe_device
+from fewlabel.train.team import on_all_cards
 from fewlabel.workflows.output import Output, provenance, thinned
 from fewlabel.workflows.study_sets import Named, SetOptions, load_sets
 
@@ -65,7 +66,7 @@ def study(
     started = time.monotonic()
     output = Output(Path(out).expanduser())
     output.require_free()
-    with quietly(quiet and not dry_run):
+    with quietly(quiet and not dry_run), on_all_cards(device):
         book, chosen = StudyBook.read(str(recipe), quick=quick), choose_device(device)
         sets, content = load_sets(book, Path(recipe).expanduser().parent, data, labels, options)
         request = digest("study", book.model_dump_json(exclude={"data"}), content)
@@ -153,7 +154,7 @@ def _costed(plan: Sequence[Planned], output: Output, notes: Sequence[str]) -> di
     say(
         "\n".join([*lines, *notes, ""])
         + f"Cost         {len(due) - len(problems):,} experiments on {len(cost.encoders - trained):,} new encoders: "
-        f"about {timedelta(seconds=round(cost.seconds))} (h:m:s) on {plan[0].experiment.device}"
+        f"about {timedelta(seconds=round(cost.seconds))} (h:m:s) on {describe_device(plan[0].experiment.device)}"
     )
     return problems
 

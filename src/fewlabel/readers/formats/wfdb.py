@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from fewlabel.readers.formats.wfdb_alike import alike
 from fewlabel.readers.source import Channel, File, Header
 
 GAP = "~"  # stands for a missing segment or signal file
@@ -14,6 +15,17 @@ GAP = "~"  # stands for a missing segment or signal file
 
 class WfdbRecord(File):
     def describe(self) -> Header:
+        usual = alike(self.path, self._parse)
+        return usual.kind.header._replace(companions=(usual.file,)) if usual else self._parse()[1]
+
+    def read(self, channels: Sequence[int]) -> Sequence[NDArray[Any]]:
+        if usual := alike(self.path, self._parse):
+            return list(usual.values(str(self.path.parent), channels))
+        # The uniform layout would average a faster channel down with no anti-aliasing filter.
+        record = self._call("read_record", self.path, layout="expanded", channels=list(channels))
+        return [values[None] for values in record.signals.values]
+
+    def _parse(self) -> tuple[Any, Header]:
         header = self._call("read_header", self.path)
         parts, companions = [header], []
         if hasattr(header, "segments"):
@@ -38,12 +50,7 @@ class WfdbRecord(File):
             raise ValueError("a layout header holds no samples")
         frames = header.n_frames or self._call("read_record", self.path, layout="expanded").metadata.n_frames
         samples = frames * min(signal.samples_per_frame for signal in parts[0].signals)
-        return Header(channels, samples, companions=tuple(dict.fromkeys(companions)))
-
-    def read(self, channels: Sequence[int]) -> Sequence[NDArray[Any]]:
-        # The uniform layout would average a faster channel down with no anti-aliasing filter.
-        record = self._call("read_record", self.path, layout="expanded", channels=list(channels))
-        return [values[None] for values in record.signals.values]
+        return header, Header(channels, samples, companions=tuple(dict.fromkeys(companions)))
 
     @staticmethod
     def _call(function: str, path: Path, **options: object) -> Any:
