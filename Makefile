@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test bench accuracy
+.PHONY: install demo test bench gpu accuracy
 
 install: .venv/.everything
 
@@ -19,13 +19,22 @@ test: install
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 NUMBA_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-bench: install
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/speed.py --images
+# DATA, if given, is as for `accuracy`.
+bench: .venv/.rivals
 	$(BIN)/python benchmarks/objectives.py
+	$(BIN)/python benchmarks/scale.py $(if $(DATA),"$(DATA)/ptbxl-full")
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/readers.py
 	$(BIN)/python benchmarks/tiling.py
 	$(BIN)/python benchmarks/clusters.py
+	$(if $(DATA),$(BIN)/python benchmarks/same_score.py "$(DATA)")
+
+# Every test and figure that needs a GPU. The scores need DATA.
+gpu: .venv/.rivals
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'there is no GPU'"
+	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/objectives.py --device cuda
+	$(if $(DATA),$(BIN)/python benchmarks/accuracy.py "$(DATA)")
 
 # DATA is a folder that holds the sets that docs/figures.md describes.
 accuracy: install
@@ -44,3 +53,7 @@ $(BIN)/pip:
 .venv/.everything: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --no-compile --editable ".[dev,images,peers]"
 	touch $@ .venv/.product
+
+.venv/.rivals: .venv/.everything
+	$(BIN)/pip install --editable ".[rivals]"
+	touch $@

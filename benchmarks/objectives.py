@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from peers import adaptation, contrastive, plain
-from peers.common import Trial
+from peers.common import Enough, Trial
 from running import hardware, in_new_process, spread
 from torch import nn
 
@@ -125,10 +125,6 @@ def ours(case, trial):
     phases = objective.phases
     objective.phases = lambda: [phases()[case.phase]]
     loop.train(objective, source, Schedule(steps=10**6, rate=1e-3), monitors=[lambda _: trial.tick()])
-
-
-class Enough(Exception):
-    pass
 
 
 def measure(index, peer, bfloat16, device):

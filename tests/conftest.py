@@ -1,8 +1,14 @@
 import pytest
+import torch
 from helpers import QUICK, cli, quick_fit, tone_cohort
 
 from fewlabel.report.figures import STYLE
 from fewlabel.workflows.simulate import simulate_cohort
+
+
+def pytest_runtest_setup(item):
+    if (mark := item.get_closest_marker("gpu")) and torch.cuda.device_count() < mark.kwargs.get("cards", 1):
+        pytest.skip("needs more CUDA devices")
 
 
 @pytest.fixture(scope="session", autouse=True)

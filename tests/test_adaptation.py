@@ -87,7 +87,7 @@ def test_every_method_runs_in_bfloat16_and_resumes_exactly(name, monkeypatch, tm
     assert train(*prepared(name), schedule.replaced(steps=3)).isfinite().all()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ADAPTATION)
 def test_every_method_is_captured_on_a_gpu(name):
     objective, source = prepared(name, device=torch.device("cuda:0"))

@@ -6,7 +6,6 @@ import tomllib
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from helpers import noise, page_text, quick_fit, tones, write_record
 from sklearn import metrics as oracle
 
@@ -170,7 +169,7 @@ def test_the_demo_keeps_its_data_and_says_that_they_are_simulated(tmp_path, monk
     assert fl.demo(tmp_path, minutes=0.05, quiet=True).results == json.loads(written)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.gpu
 def test_a_model_fitted_on_a_gpu_predicts_the_same_on_a_cpu(ecgs, tmp_path):
     quick_fit(fl.load(ecgs, ecgs / "labels.csv"), tmp_path, device="cuda")
     on_gpu = pd.read_csv(tmp_path / "predictions.csv")

@@ -18,8 +18,7 @@ from fewlabel.train.schedule import Optimiser, Schedule
 from fewlabel.train.step import Step
 
 X = tones(np.arange(1, 21), samples=64)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-DEVICES = [CPU, pytest.param(torch.device("cuda:0"), marks=needs_gpu)]
+DEVICES = [CPU, pytest.param(torch.device("cuda:0"), marks=pytest.mark.gpu)]
 
 
 def simclr():
@@ -162,7 +161,7 @@ def test_bfloat16_is_used_only_where_the_hardware_has_it(monkeypatch, hardware):
     assert kinds == {torch.bfloat16 if hardware else torch.float32}
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("method", PRETRAINING)
 def test_a_captured_step_trains_as_the_plain_one_does(method):
     def losses(capture):
@@ -173,7 +172,7 @@ def test_a_captured_step_trains_as_the_plain_one_does(method):
     torch.testing.assert_close(losses(True), losses(False), atol=0.02, rtol=0)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_each_replay_draws_new_views():
     source = source_of(np.repeat(X[:1], 16, axis=0), 16, torch.device("cuda:0"), resident=True)
     assert len(train(simclr(), source, Schedule(steps=20, rate=1e-12))[5:].unique()) > 10

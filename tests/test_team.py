@@ -27,7 +27,6 @@ from fewlabel.train.schedule import Schedule
 from fewlabel.train.team import free_processes, helped_by, together
 
 X = tones(np.arange(1, 25), samples=32)
-needs_two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 
 
 def in_float32(place):
@@ -135,7 +134,7 @@ def test_a_plain_fit_names_the_gpus_that_it_leaves_idle(monkeypatch):
     assert devices.describe_device(devices.choose_device("cpu")) == "cpu"
 
 
-@needs_two_gpus
+@pytest.mark.gpu(cards=2)
 def test_batch_statistics_span_gpus():
     objective, source = with_norms(), source_of(X, 12, torch.device("cuda:0"), LABELS)
     alone = train(copy.deepcopy(objective), source, Schedule(steps=8, rate=1e-4))

@@ -12,9 +12,13 @@ from torch.utils.data import DataLoader, TensorDataset
 from fewlabel.nets.encoder import BODIES
 
 
+class Enough(Exception):
+    """Ends a training, whoever owns its loop."""
+
+
 @dataclass
 class Trial:
-    """`x` is (items, channels, time), or images (items, side, side, 3). `tick` ends the training by raising."""
+    """`x` is (items, channels, time), or images (items, side, side, 3). `tick` ends the training with `Enough`."""
 
     x: torch.Tensor
     y: torch.Tensor

@@ -2,13 +2,16 @@
 
 import math
 import os
+import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Executor, Future
+from functools import cache
 from itertools import pairwise
 from typing import TypeVar
 
+from fewlabel.core.errors import UserError
 from fewlabel.core.garbage import accumulating
 from fewlabel.core.progress import progress_bar
 
@@ -41,6 +44,9 @@ def in_chunks(work: Callable[[Sequence[Job]], Outcome], jobs: Sequence[Job], tit
                 seconds.append(time.perf_counter() - started)
             while begun and (begun[0][1].done() or not waiting):
                 count, future = begun.popleft()
+                if isinstance(future.exception(), BrokenExecutor):
+                    _pool.cache_clear()
+                    raise UserError(f"{title} stopped: a process died, for want of memory or on a damaged file.")
                 yield future.result()
                 advance(count)
 
@@ -50,17 +56,20 @@ def _handed_out(
 ) -> list[tuple[int, Future[Outcome]]]:
     """Take chunks from `waiting` until each other core has one in hand and two to come, or its share of the last."""
     from joblib import cpu_count
-    from joblib.externals.loky import get_reusable_executor
 
     others = min(cpu_count(), MOST_CHUNKS // 2) - 1
     wanted = min(3 * others, (len(waiting) + running) * others // (others + 1)) - running
-    if wanted < 1:
-        return []
-    pool, chunks = (
-        get_reusable_executor(others, timeout=IDLE_SECONDS, env=ONE_THREAD),
-        [waiting.popleft() for _ in range(wanted)],
-    )
-    return [(len(chunk), pool.submit(_elsewhere, work, chunk)) for chunk in chunks]
+    chunks = [waiting.popleft() for _ in range(wanted)]
+    return [(len(chunk), _pool(others).submit(_elsewhere, work, chunk)) for chunk in chunks]
+
+
+@cache
+def _pool(processes: int) -> Executor:
+    """Our own, since joblib would take loky's shared one for its. Ctrl-C is for the first process alone."""
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    deaf = signal.SIGINT, signal.SIG_IGN
+    return ProcessPoolExecutor(processes, timeout=IDLE_SECONDS, env=ONE_THREAD, initializer=signal.signal, initargs=deaf)
 
 
 @accumulating()

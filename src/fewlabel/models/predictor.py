@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Literal, Self
@@ -19,6 +20,7 @@ from fewlabel.data.contract import Contract
 from fewlabel.data.part import Part
 from fewlabel.data.windows import Rows, Windows
 from fewlabel.models.memory import recalled
+from fewlabel.models.stored import weights_digest
 from fewlabel.nets.attention import AttentionHead, pooled
 from fewlabel.nets.descriptors import Descriptors
 from fewlabel.nets.encoder import BODIES, Encoder, SignalEncoder
@@ -211,15 +213,29 @@ class Together(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         outputs = [it(x) for it in self.each]
         self.widths = [it.shape[1] for it in outputs]
-        return torch.cat(outputs, 1)
+        return torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0]
 
 
 def each_on(modules: Iterable[nn.Module], windows: Windows, device: torch.device, title: str) -> list[Tensor]:
-    """The `item_means` of all items, for each module. Windows that are slow to read are read once."""
-    if not windows.lazy:
-        return [item_means(it, windows, windows.items, device, title) for it in modules]
-    joined = Together(modules)
-    return list(item_means(joined, windows, windows.items, device, title).split(joined.widths, 1))
+    """The `item_means` of all items, for each module. What several of them begin with is worked out once."""
+    modules, groups, outputs = list(modules), defaultdict(list), {}
+    for at, module in enumerate(modules):
+        key, first, rest = (None, nn.Identity(), module) if windows.lazy else _divided(module)  # slow to read
+        groups[key].append((at, first, rest))
+    for places, firsts, rests in (zip(*group, strict=True) for group in groups.values()):
+        joined = Together(rests)
+        means = item_means(nn.Sequential(firsts[0], joined), windows, windows.items, device, title)
+        outputs |= dict(zip(places, means.split(joined.widths, 1), strict=True))
+    return [outputs[at] for at in range(len(modules))]
+
+
+def _divided(module: nn.Module) -> tuple[object, nn.Module, nn.Module]:
+    """A key that is equal for equal first parts, its first part, and the rest."""
+    if isinstance(module, Predictor) and module.median_beat:
+        return MedianBeat, module.median_beat, nn.Sequential(module.features, module.head)
+    if isinstance(module, Predictor) and isinstance(features := module.features, Descriptors):
+        return (features.context, features.width, weights_digest(features)), features, module.head
+    return module, nn.Identity(), module
 
 
 def outputs_on(

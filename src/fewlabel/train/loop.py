@@ -4,7 +4,7 @@ import statistics
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -95,7 +95,9 @@ def _train(
         losses = torch.cat([earlier, torch.zeros(schedule.steps - taken)]).to(device)
         watch, stop = _Watch(taken), False
 
-        with progress_bar(title, schedule.steps, taken) as advance:
+        with progress_bar(title, schedule.steps, taken) as advance, ExitStack() as graphs:
+            for step in steps:
+                graphs.callback(step.release)
             while taken < schedule.steps and not stop:
                 phase = bisect_right(bounds, taken) - 1
                 step, first, end = steps[phase], bounds[phase], bounds[phase + 1]
@@ -112,7 +114,7 @@ def _train(
                 if look or stop or taken == schedule.steps:
                     _require_finite(losses[:taken], title)
                     repays = watch.seconds_each(taken) * (end - taken) > WORTH_COMPILING
-                    if step.capture and not step.compiled and place.agreed(repays):
+                    if step.may_compile and place.agreed(repays):
                         step.compile()
                     if taken == schedule.steps or watch.should_save():
                         saved.save(losses[:taken])

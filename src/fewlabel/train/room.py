@@ -37,6 +37,8 @@ def _kept_bytes(objective: Objective, source: BatchSource) -> int:
     """What the costliest phase keeps for its backward pass."""
     windows = {id(it.windows): it.windows for it in source.sides}
     trial, sizes = copy.deepcopy(objective, windows).to(source.device).train(), []
+    for side in source.sides:
+        side.pool = side.pool[: side.size]  # a whole epoch need not be shuffled for one batch
     source.fill(0)
     for phase in trial.phases():
         kept: dict[int, Tensor] = {}

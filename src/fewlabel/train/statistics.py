@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 
-
 @contextmanager
 def spanning_statistics(network: nn.Module, device: torch.device) -> Iterator[list[Tensor]]:
     """On GPUs, a batch's statistics span the processes. torch cannot do that on CPUs, where each has its own.

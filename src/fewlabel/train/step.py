@@ -30,7 +30,8 @@ class Step:
         self.device = batch.x.device
         self.capture = capture and self.device.type == "cuda"
         self.losses = [update.loss for update in updates]
-        self.compiled = False
+        # Several updates share one pass, and a compiled pass can be gone back through only once.
+        self.may_compile = self.capture and len(updates) == 1
         self.progress, self.loss = (torch.zeros((), device=self.device) for _ in range(2))
         self.rates = {pace: torch.zeros((), device=self.device) for update in updates for _, pace in update.paced()}
         self.optimisers = [self._optimiser(update, optimiser) for update in updates]
@@ -58,9 +59,16 @@ class Step:
         return self.loss
 
     def compile(self, backend: str = "inductor") -> None:
-        """Fuse the kernels of the losses from the next step on, which is then captured anew."""
+        """Fuse the kernels of the loss from the next step on, which is then captured anew."""
         self.losses = [_compiled(loss, backend) for loss in self.losses]
-        self.compiled, self._graph, self._taken = True, None, 0
+        self.may_compile = False
+        self.release()
+
+    def release(self) -> None:
+        """Let go of the graph. While one holds their exchanges, processes cannot part."""
+        if self._graph:
+            torch.cuda.synchronize(self.device)
+        self._graph, self._taken = None, 0
 
     def _optimiser(self, update: Update, settings: Optimiser) -> torch.optim.Optimizer:
         groups = [

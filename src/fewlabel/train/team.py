@@ -137,6 +137,8 @@ def _end(helpers: Sequence[subprocess.Popen[bytes]]) -> None:
         helper.kill()
         helper.wait()
     _team.free = 1
+    if distributed.is_initialized():  # after a failure, and only now that no exchange can be waiting
+        distributed.destroy_process_group()
 
 
 @contextmanager
