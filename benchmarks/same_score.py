@@ -62,7 +62,7 @@ def har(split, data, epochs=40):
     return lambda: plain.tstcc(trial, network), lambda part: network.eval()(signals_of(part, split.contract))
 
 
-def ptbxl(split, data, epochs=4):
+def ptbxl(split, data, epochs=3):
     """SimCLR on xResNet1d50 with lightly's loss. It has our views, which do better than its paper's."""
     trial = trial_of(signals_of(split.development, split.contract), 128, epochs, encoder="xresnet1d50", crop=250)
     network, pairs = Network(trial), ((ecg_views(x), ecg_views(x)) for x, _ in trial.batches())

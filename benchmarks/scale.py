@@ -122,15 +122,14 @@ def tenfold(data, scratch):
 def rockets(data, scratch):
     from aeon.transformations.collection.convolution_based import MiniRocket as Theirs
 
-    for count, channels, samples in ((1500, 9, 128), (200, 12, 1000), (100, 1, 3000)):
+    for count, channels, samples in ((1500, 9, 128), (200, 12, 1000), (300, 1, 3000)):
         x = np.random.default_rng(0).standard_normal((count, channels, samples), dtype=np.float32)
         theirs = Theirs(n_jobs=torch.get_num_threads(), random_state=0).fit(x)
-        theirs.transform(x[:4])
         ours = MiniRocket(Standardise(channels, own_level=False), samples, 10_000)
         ours.draw(torch.from_numpy(x), 0)
         windows = SignalWindows([Recording.unbroken(it.T.copy()) for it in x], samples)
         jobs = (item_means, ours, windows, windows.items, HOST, "MiniRocket"), (theirs.transform, x)
-        own, other = np.array([[seconds_of(*it) for it in jobs] for _ in range(ROUNDS)]).T
+        own, other = np.array([[seconds_of(*it) for it in jobs] for _ in range(1 + ROUNDS)])[1:].T  # both compile first
         speed = count / np.median(own)
         print(f"MiniRocket, {channels} x {samples}: {speed:,.0f} windows/s, {spread(other / own)} times aeon's")
 

@@ -40,6 +40,12 @@ def test_changing_the_scoring_labels_changes_no_weight_and_no_choice(method, mar
     assert first.results["test"] != second.results["test"]
 
 
+def test_removing_the_labels_of_the_patients_marked_test_changes_no_weight(adapt):
+    split = np.repeat(["", "test"], 30)
+    runs = (adapt(tone_cohort(1, people="q", labelled=it, split=split), str(it)) for it in (True, False))
+    assert stored(next(runs))[:2] == stored(next(runs))[:2]
+
+
 def test_the_scored_patients_are_never_adapted_to_and_can_be_scored_again(adapt, tmp_path):
     def target(noise):
         x = tones(np.resize([3, 10, 25], 60), 1)

@@ -249,7 +249,7 @@ def test_adabn_changes_batch_statistics_to_the_targets_and_no_weight():
         "running_var",
         "num_batches_tracked",
     }
-    convolution, norm, _ = objective.encoder.body.layers[0]
+    convolution, norm, *_ = objective.encoder.body.layers[0]
     expected = convolution(objective.encoder.scale(torch.from_numpy(TARGET))[:, :, None]).mean((0, 2, 3))
     torch.testing.assert_close(norm.running_mean, expected)
 

@@ -134,7 +134,7 @@ def test_cosmetic_edf_faults_and_a_dummy_channel_are_tolerated(tmp_path, micro):
     patch(path, 256 + 96 * 2, micro)
     patch(path, 256 + 104 * 2, b"-32,0   ?       ")
     header, values = read(path)
-    assert header.channels == (Channel("I", "µV", 100), Channel("dummy", "", 100))
+    assert header.channels == (Channel("I", "µV", 100), Channel("dummy", "uncalibrated", 100))
     np.testing.assert_allclose(values[0, :, 0], PAIR[:, 0], atol=1e-9)
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from fewlabel.nets.encoder import BODIES
 from fewlabel.nets.layers import Dropout, Standardise
-from fewlabel.nets.minirocket import MiniRocket
+from fewlabel.nets.minirocket import GRID, MiniRocket
 from fewlabel.nets.transformers import Block
 
 
@@ -66,7 +66,7 @@ def test_scaling_survives_a_flat_channel_and_a_wild_recording():
 
 @pytest.mark.parametrize("stride", [1, 3])
 def test_minirocket_agrees_with_plain_dilated_convolutions(stride):
-    x = torch.from_numpy(tones([3, 5, 8], channels=3, samples=75))
+    x = torch.from_numpy(tones([3, 5, 8], channels=3, samples=75)).mul(GRID).round() / GRID
     rocket = rocket_for(x, 84 * 6, stride)
     expected = []
     for group in rocket.dilations:
@@ -115,3 +115,16 @@ def test_attention_in_bfloat16_is_that_in_float32():
     with torch.autocast("cpu", torch.bfloat16):
         low = block(x, seen)
     torch.testing.assert_close(low, block(x, seen), atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize(("channels", "samples", "stride"), [(1, 9, 1), (12, 250, 1), (3, 101, 3), (2, 64, 16)])
+def test_minirockets_compiled_loop_gives_exactly_the_features_of_its_tensors(channels, samples, stride, monkeypatch):
+    torch.manual_seed(0)
+    x = torch.randn(7, channels, samples) * torch.tensor([0, 0.01, 1, 1, 1, 30, 1000])[:, None, None]
+    rocket = MiniRocket(Standardise(channels, own_level=False), samples, 1000, stride)
+    rocket.draw(x, 0)
+    found = []
+    for worth in (0, np.inf):
+        monkeypatch.setattr("fewlabel.nets.minirocket.WORTH_COMPILING", worth)
+        found.append(rocket(x))
+    assert torch.equal(*found)

@@ -9,11 +9,12 @@ import pytest
 import timm
 import torch
 from helpers import cli, page_text, quick_fit
-from images import filled, write_image, write_slide
+from images import filled, texture, write_image, write_slide
 from matplotlib.path import Path as Outline
 from PIL import Image
 from safetensors.torch import save_file
 from sklearn.metrics import f1_score
+from test_tiles import tissue
 
 import fewlabel as fl
 from fewlabel.models import starts
@@ -78,7 +79,8 @@ def slide_run(tmp_path_factory):
 def test_patches_are_classified_and_the_model_repeats_itself_on_another_format(patch_run, patches, tmp_path):
     results, tested = patch_run.results, pd.read_csv(patch_run.folder / "predictions.csv")
     assert list(results["candidates"]) == [
-        f"random_{it}" for it in ("probe", "finetune", "pretrained_probe", "pretrained_finetune")
+        "texture",
+        *(f"random_{it}" for it in ("probe", "finetune", "pretrained_probe", "pretrained_finetune")),
     ]
     truth = tested.merge(pd.read_csv(patches / "labels.csv"), on="file")["label"]
     assert results["test"]["macro_f1"]["value"] == pytest.approx(f1_score(truth, tested["prediction"], average="macro"))
@@ -196,7 +198,7 @@ def test_an_encoder_of_patches_and_slides_is_carried_into_fit_and_embeds(patches
         patches, tmp_path / "run", labels=patches / "labels.csv", settings=frozen, encoder=encoder.folder, mpp=1
     )
     assert run.results["data"]["test"]["items"] == 24
-    assert list(run.results["candidates"]) == ["random_probe", "pretrained_probe"]
+    assert list(run.results["candidates"]) == ["texture", "random_probe", "pretrained_probe"]
     assert fl.embed(encoder.folder, patches, quiet=True).vectors.shape[0] == 120
 
 
@@ -224,7 +226,7 @@ def test_a_file_of_weights_is_a_start_and_other_weights_under_its_name_are_anoth
     path, network = tmp_path / "secret.safetensors", timm.create_model("test_resnet", num_classes=0)
     save_file(network.state_dict(), path)
     run = fit()
-    assert list(run.results["candidates"]) == ["hub_probe", "hub_pretrained_probe"]
+    assert list(run.results["candidates"]) == ["texture", "hub_probe", "hub_pretrained_probe"]
     assert str(tmp_path) not in page_text(run.report) + (run.folder / "settings.toml").read_text()
     save_file({name: 2 * it for name, it in network.state_dict().items()}, path)
     with pytest.raises(fl.UserError, match="--out"):
@@ -272,3 +274,23 @@ def test_the_histopathology_study_scores_classes_masks_and_slides_and_pretrains_
     assert scored.query("grid == 'resolution'")["pretrain_mpp"].dropna().tolist() == ["2", "1+2"]
     assert scored.query("grid == 'optimiser' and protocol == 'probe'")["method"].nunique() == 3
     assert "pretrained and frozen" in page_text(output.report)
+
+
+def test_a_slides_label_reaches_no_model_a_stain_reference_does_and_glass_gets_no_prediction(tmp_path):
+    settings, weights = TINY.replaced(size=32, mpp=2, attention_steps=5, normalise_stain=True), []
+    sheet = pd.DataFrame({"file": list("01234567"), "patient": range(8), "label": list("ab" * 4)})
+    for name in ("first", "second"):
+        for seed in range(8):
+            write_slide(tmp_path / name / f"{seed}.svs", tissue(256, seed), label=texture(64, 64, len(name)))
+        run = quick_fit(
+            fl.load(tmp_path / name, sheet.assign(split=["train"] * 6 + ["test"] * 2)),
+            tmp_path / f"{name} run",
+            settings=settings,
+        )
+        weights.append((run.folder / "model/model.safetensors").read_bytes())
+    assert weights[0] == weights[1]
+    assert run.model.contract.stain
+    write_slide(tmp_path / "first/glass.svs", filled(256, 256))
+    table = fl.predict(run.folder, tmp_path / "first", quiet=True).set_index("file")
+    assert table["prediction"].isna().tolist() == [False] * 8 + [True]
+    assert table.loc["glass.svs", "problem"].startswith("no tissue")

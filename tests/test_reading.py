@@ -89,7 +89,7 @@ def test_each_unusable_file_has_its_cause_and_the_rest_go_on(tmp_path):
         "cut": "unreadable",
         "orphan": "unreadable",
         "garbled": "unreadable",
-        "gainless": "no unit",
+        "gainless": "uncalibrated",
         "one_lead": "missing channel",
         "twice": "ambiguous channel",
         "pressure": "wrong unit",
@@ -121,13 +121,14 @@ def test_files_are_decoded_once_and_again_when_they_or_the_cache_change(tmp_path
     np.testing.assert_allclose(decoded(data)[0]["b"], noise(9), atol=1e-6)
     assert reads[2:] == ["b"]
 
-    for shard in (tmp_path / "cache").glob("*.f32"):
+    for shard in (tmp_path / "cache").glob("*.bin"):
         os.truncate(shard, 10)
     np.testing.assert_allclose(decoded(data)[0]["a"], noise(0), atol=1e-6)
+    assert reads[3:] == ["a", "b"]
     assert (tmp_path / "cache").stat().st_mode & 0o077 == 0
 
     (tmp_path / "cache" / "index.sqlite").write_text("damaged" * 100)
-    with pytest.raises(fl.UserError, match=r"cannot be used.*Delete it"):
+    with pytest.raises(fl.UserError, match=r"cannot be used.*cache --clear"):
         decoded(data)
 
 

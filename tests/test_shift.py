@@ -61,7 +61,10 @@ def test_each_patient_is_guessed_by_a_fit_without_them():
 
 
 def test_a_gain_error_is_a_shift_and_the_maps_seed_changes_no_verdict(tmp_path):
-    cohorts = tone_cohort(0, people="secret", count=90), tone_cohort(1, people="secret", count=45, gain=2)
+    cohorts = (
+        tone_cohort(0, people="secret", count=90, domain=list("xy" * 45)),
+        tone_cohort(1, people="secret", count=45, gain=2),
+    )
     first, second = (fl.shift(*cohorts, out=tmp_path / str(seed), seed=seed, quiet=True) for seed in (0, 9))
     shift, other = first.results["shift"], second.results["shift"]
     assert shift["shifted"] is True
@@ -69,9 +72,13 @@ def test_a_gain_error_is_a_shift_and_the_maps_seed_changes_no_verdict(tmp_path):
     assert shift["differences"]["amplitude_ratio"] == pytest.approx(2, abs=0.1)
     assert "times as large" in first.verdict
     assert shift["map"] != other["map"]
-    assert all(shift[key] == other[key] for key in ("shifted", "p", "auroc", "feature_overlap", "differences"))
+    assert all(
+        shift[key] == other[key] for key in ("shifted", "p", "auroc", "overlap", "feature_overlap", "differences")
+    )
     assert "secret" not in page_text(first.report) + (first.folder / "results.json").read_text()
     assert pd.read_csv(first.folder / "map.csv")["cohort"].value_counts().to_dict() == {"A": 45, "B": 45}
+    assert set(pd.read_csv(first.folder / "map.csv")["label"]) == {"low", "mid", "high"}
+    assert all(f"By {it}" in page_text(first.examples) for it in ("cohort", "domain", "patient", "label"))
 
 
 def test_format_rate_unit_and_order_are_no_shift_but_a_dead_channel_and_hum_are_named(tmp_path):

@@ -145,6 +145,13 @@ def sleep_run(nights, tmp_path_factory):
     return quick_fit(fl.load(nights, sheet), tmp_path_factory.mktemp("sleep"))
 
 
+def test_wake_is_trimmed_for_training_and_scoring_but_never_in_a_prediction(nights, tmp_path):
+    run = quick_fit(fl.load(nights, one_file_per_patient=True), tmp_path, trim_wake=1)
+    assert run.results["settings"]["trim_wake"] == 1
+    assert run.results["data"]["left_out"]["trimmed wake"] >= 6 * 6
+    assert len(fl.predict(run.folder, nights, quiet=True)) == 6 * 40
+
+
 def test_a_sleep_report_has_kappa_and_each_nights_agreement_but_names_no_night(nights, sleep_run):
     truth = fl.load(nights).table.assign(file=lambda it: it["file"].str.removesuffix(".edf"))
     scored = pd.read_csv(sleep_run.folder / "predictions.csv").merge(truth, on=["file", "start", "end"])

@@ -67,7 +67,7 @@ def test_one_tissue_scanned_at_two_scales_gives_matching_tiles(tmp_path):
     assert first[7].mean((1, 2)).numpy() == pytest.approx(fine[y : y + side, x : x + side].mean((0, 1)), abs=1)
 
 
-def test_slides_with_no_scale_no_tissue_or_much_damage_are_listed_with_their_cause(tmp_path):
+def test_slides_with_no_scale_or_no_tissue_are_listed_with_their_cause(tmp_path):
     for seed in range(5):
         write_slide(tmp_path / f"{seed}.svs", tissue(512, seed), compression="zlib")
     write_slide(tmp_path / "glass.svs", filled(512, 512))
@@ -84,7 +84,7 @@ def test_slides_with_no_scale_no_tissue_or_much_damage_are_listed_with_their_cau
     assert "--mpp" in problems["unscaled.svs"]
 
 
-def test_a_tile_that_cannot_be_read_is_glass_and_spoils_no_other(tmp_path, capsys):
+def test_a_tile_that_cannot_be_read_is_glass_and_spoils_no_other(tmp_path):
     pixels = tissue(1024)
     spoil_tile(write_slide(tmp_path / "a.svs", pixels, compression="zlib"), 10)
     part, contract = decoded(tmp_path, size=128)
@@ -92,7 +92,7 @@ def test_a_tile_that_cannot_be_read_is_glass_and_spoils_no_other(tmp_path, capsy
     expected = pixels.reshape(8, 128, 8, 128, 3).swapaxes(1, 2).reshape(64, 128, 128, 3).copy()
     expected[10] = 255
     np.testing.assert_array_equal(tiles, expected)
-    assert "cannot be read" in capsys.readouterr().err
+    assert part.lost_tiles() == {"a.svs": 1}
 
 
 def test_caps_hold_for_pretraining_only_and_sources_are_drawn_by_the_root_of_their_size(tmp_path):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fewlabel.models.pretrained import Embedding as Embedding
     from fewlabel.models.pretrained import Pretrained as Pretrained
     from fewlabel.workflows.adapt import adapt as adapt
+    from fewlabel.workflows.cache import cache as cache
     from fewlabel.workflows.cluster import Clustering as Clustering
     from fewlabel.workflows.cluster import cluster as cluster
     from fewlabel.workflows.demo import demo as demo
@@ -50,6 +51,7 @@ _HOMES = {
     "Settings": "core.settings",
     "UserError": "core.errors",
     "adapt": "workflows.adapt",
+    "cache": "workflows.cache",
     "cluster": "workflows.cluster",
     "demo": "workflows.demo",
     "embed": "workflows.embed",

@@ -20,6 +20,8 @@ from fewlabel.core.progress import printable
 if TYPE_CHECKING:
     from fewlabel.workflows.run import Findings
 
+INTERRUPTED = 130  # the status that typer turns Ctrl-C into
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
@@ -85,6 +87,7 @@ def fit_or_inspect(
     mpp: o.Mpp = None,
     size: o.Size = None,
     all_tiles: o.AllTiles = None,
+    normalise_stain: o.NormaliseStain = None,
     weights: o.Weights = None,
     optimiser: o.Optimiser = None,
     label_of: o.LabelOf = None,
@@ -261,6 +264,7 @@ def pretrain(
     mpp: o.Mpp = None,
     size: o.Size = None,
     all_tiles: o.AllTiles = None,
+    normalise_stain: o.NormaliseStain = None,
     weights: o.Weights = None,
     optimiser: o.Optimiser = None,
     include: o.Include = None,
@@ -340,6 +344,13 @@ def sheet(
     fewlabel.sheet(**o.keywords(locals()))
 
 
+@app.command()
+def cache(clear: Annotated[bool, Option("--clear", help="Delete all of it.")] = False) -> None:
+    """Show where decoded recordings are kept, and how much room they take."""
+    folder, size, limit = fewlabel.cache(clear=clear)
+    _print(f"{folder}: {size / 1e9:,.2f} GB, of a limit of {limit / 1e9:,g} GB", quiet=False)
+
+
 def _summarise(run: "Findings", quiet: bool) -> None:
     _print(f"\n{run.verdict}\n\nReport: {run.report}", quiet)
 
@@ -361,5 +372,17 @@ def main() -> None:
         else:
             app(prog_name="fewlabel")
     except (UserError, OSError) as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        print(f"Error: {printable(_explained(error))}", file=sys.stderr)
         sys.exit(2)
+    except SystemExit as end:
+        if end.code == INTERRUPTED:
+            print("Stopped. Repeat the command to go on.", file=sys.stderr)
+        raise
+
+
+def _explained(error: Exception) -> str:
+    from fewlabel.core.files import FULL
+
+    if isinstance(error, OSError) and error.errno in FULL:
+        return f"There is no room to write {error.filename or 'a file'}. Free some, and repeat the command to go on."
+    return str(error)

@@ -80,6 +80,7 @@ Mpp = Annotated[float | None, _images("Microns per pixel: of files that state no
 Size = Annotated[int | None, _images("The side of the model's window, in pixels. Patches are resized to it.")]
 AllTiles = Annotated[bool | None, _images("Tile whole slides, without looking for tissue.", "--all-tiles")]
 Weights = Annotated[str | None, _images("What the encoder starts from: imagenet, random, or a file.")]
+NormaliseStain = Annotated[bool | None, _images("Bring each image's stain to one strength.", "--normalise-stain")]
 LabelOf = Annotated[str | None, _images("Whose a slide's label is: slide or patient. Read from the sheet if left out.")]
 Undrawn = Annotated[str | None, _images("What lies outside the drawn shapes: background or unknown.")]
 Optimiser = Annotated[str | None, Option(help="For pretraining: adam, lars or lamb.")]
@@ -94,7 +95,8 @@ def keywords(arguments: Mapping[str, Any]) -> dict[str, Any]:
         given[name] = [part.strip() for value in given[name] for part in value.split(",") if part.strip()]
     if "channel_map" in given:
         hint = "--channel-map takes pairs such as II=MLII: the name to use, then the file's own."
-        given["channel_map"] = dict(_pairs(given["channel_map"], hint))
+        pairs = _pairs(given["channel_map"], hint)
+        given["channel_map"] = {ours: "|".join(it for name, it in pairs if name == ours) for ours, _ in pairs}
     if "label_map" in given:
         pairs = _pairs(
             given["label_map"], "--label-map takes pairs such as AF=AFIB: the model's class, then the sheet's."

@@ -7,6 +7,10 @@ class UserError(ValueError):
     """A mistake in the input. The message names the file, the cause and what to do."""
 
 
+class PassingError(UserError):
+    """The machine or the network is at fault, so the same work may succeed later."""
+
+
 class UnusableFile(UserError):
     """One file cannot be used; the others go on.
 

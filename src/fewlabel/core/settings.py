@@ -4,10 +4,19 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
 
 from fewlabel.core.errors import UserError
-from fewlabel.core.files import read_toml
+from fewlabel.core.files import read_toml, require_format
 
 TaskKind = Literal["class", "multilabel", "number", "mask"]
 StartName = Literal["random", "imagenet", "hub"]
@@ -15,6 +24,15 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Microns = Annotated[float, Field(ge=0.01, le=100)]  # to a pixel
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+def _with_slashes(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    if min("".join(patterns), default=" ") < " ":
+        raise ValueError("in double quotes, a backslash starts a control character. Use single quotes")
+    return tuple(it.replace("\\", "/") for it in patterns)
+
+
+Patterns = Annotated[Names, AfterValidator(_with_slashes)]
 
 
 class Strict(BaseModel):
@@ -58,8 +76,8 @@ class Reading(Statements):
     one_file_per_patient: bool = False
     stage_codes: str | None = None
     undrawn: Literal["background", "unknown"] | None = None
-    include: Names = ()
-    exclude: Names = ()
+    include: Patterns = ()
+    exclude: Patterns = ()
 
     def statements(self) -> Statements:
         return Statements(rate=self.rate, unit=self.unit, mpp=self.mpp, channel_map=self.channel_map)
@@ -85,6 +103,7 @@ class Settings(Strict):
     size: Annotated[int, Field(ge=16, le=2048)] | None = None
     mpp: Microns | None = None
     all_tiles: bool | None = None
+    normalise_stain: bool | None = None
     label_of: Literal["slide", "patient"] | None = None
     tiles_per_slide: PositiveInt | None = None
     images_per_source: PositiveInt | None = None
@@ -131,7 +150,8 @@ class Settings(Strict):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return cls.checked(read_toml(path), path)
+        require_format(content := read_toml(path), cls.model_fields["format"].default, path, optional=True)
+        return cls.checked(content, path)
 
     def to_toml(self) -> str:
         """The plan in steps rather than minutes, and with no paths."""

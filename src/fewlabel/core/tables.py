@@ -25,7 +25,7 @@ def unguard(cell: str) -> str:
 def write_table(path: Path, table: pd.DataFrame) -> None:
     text = table.select_dtypes(exclude="number")
     safe = table.assign(**{name: text[name].map(guard) for name in text})
-    write_text(path, safe.to_csv(index=False, lineterminator="\n"))
+    write_text(path, safe.rename(columns=guard).to_csv(index=False, lineterminator="\n"))
 
 
 def require_replaceable(path: Path, header: str) -> None:

@@ -1,14 +1,16 @@
 """Which of a cohort's items can be trained on, and under what contract."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from fewlabel.core.errors import UserError, cause_of, some
 from fewlabel.core.settings import Settings
 from fewlabel.data.cohort import Cohort
-from fewlabel.data.contract import Contract, infer_contract
+from fewlabel.data.contract import MIXED_UNITS, NO_UNIT, Contract, infer_contract
 from fewlabel.data.items import MOST_LOST, NO_FILE
 from fewlabel.data.part import Part
 from fewlabel.data.patients import WAYS
@@ -17,6 +19,8 @@ from fewlabel.data.spans import distant_wake
 from fewlabel.readers.source import Header
 
 UNKNOWN, TRIMMED = "patient unknown", "trimmed wake"
+OFF_SCALE = "implausible amplitude"
+SLIP, LONG = 250, 10  # times the usual amplitude, and windows
 NO_FAULT = ("segment", UNKNOWN, TRIMMED)
 
 
@@ -38,8 +42,32 @@ def admitted(cohort: Cohort, settings: Settings, inherited: Inheritance | None) 
     cohort = admissible(cohort, settings)
     contract = contract_for([cohort], settings, inherited)
     usable, left_out = cohort.decoded(contract)
+    if len(mixed := left_out[left_out["problem"].str.startswith((NO_UNIT, MIXED_UNITS))]):
+        raise UserError(f"Some recordings state a unit, and some do not. {first_problem(mixed)}.")
+    slips = _slips(usable, contract)
+    left_out = pd.concat([left_out, usable.table.assign(problem=slips)[slips.ne("")]])
+    usable = usable.where(slips.eq("")) if slips.any() else usable
     require_most_usable(pd.concat([usable.table, left_out]))
     return contract, usable, left_out
+
+
+def _slips(part: Part, contract: Contract) -> pd.Series:
+    """The problem of each item whose amplitude is so far from the cohort's that its unit must be wrong."""
+    level = part.table["level"]
+    usual = level[level.gt(0) & part.table["split"].ne("test")].median()
+    if contract.is_image or not usual > 0:
+        return part.table["problem"]
+    off = (level > SLIP * usual) | (level < usual / SLIP)
+    if contract.kind not in ("ecg", "eeg"):  # in one short window, rest and running are that far apart
+        off &= np.array([(it.part_of or it).samples for it in part.recordings]) >= LONG * contract.samples
+
+    def problem(ratio: float) -> str:
+        if not ratio:
+            return "flat: most of its channels are constant"
+        factor, way = 1000 ** round(abs(math.log(ratio, 1000))), "large" if ratio > 1 else "small"
+        return f"{OFF_SCALE}: {ratio:.3g} times the cohort's. Is the gain {factor:,} times too {way}?"
+
+    return (level[off] / usual).map(problem).reindex(level.index, fill_value="").astype(str)
 
 
 def contract_for(cohorts: Sequence[Cohort], settings: Settings, inherited: Inheritance | None = None) -> Contract:
@@ -67,7 +95,8 @@ def contract_for(cohorts: Sequence[Cohort], settings: Settings, inherited: Inher
         raise UserError(f"The encoder takes {theirs.describe()}, and these data are of another kind.")
     if theirs.is_image:  # its network takes any size, but knows tissue at one scale
         size = theirs.samples if settings.task != "mask" else None
-        return infer_contract(headers, settings.replaced(size=settings.size or size, mpp=settings.mpp or theirs.mpp))
+        own = infer_contract(headers, settings.replaced(size=settings.size or size, mpp=settings.mpp or theirs.mpp))
+        return own.replaced(stain=theirs.stain)
     try:
         own = infer_contract(headers, settings.replaced(channels=theirs.channels, rate=theirs.rate), spans)
     except UserError as error:

@@ -1,18 +1,35 @@
-"""The folder where decoded recordings are kept, and its index."""
+"""The folder where decoded recordings are kept, its index, and its limit."""
 
 import json
+import math
 import os
+import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import platformdirs
+from numpy.typing import NDArray
 
-from fewlabel.core.errors import UserError
+from fewlabel.core.errors import PassingError, UserError
 
 LOCK_SECONDS = 120
+USUAL_GB = 50
+IN_USE_SECONDS = 3600  # another job may be about to open, or still be writing, a file that was touched so lately
+INDEX = "index.sqlite"
+OWN_FILE = re.compile(r"[0-9a-f]{32}\.bin|\.[0-9a-f]{32}\.part")  # the user may keep other things in the folder
+
+
+class Cache(NamedTuple):
+    """`size` and `limit` are in bytes."""
+
+    folder: Path
+    size: int
+    limit: float
 
 
 def cache_folder() -> Path:
@@ -21,15 +38,68 @@ def cache_folder() -> Path:
     return folder
 
 
+def state() -> Cache:
+    try:
+        if not 0 <= (limit := float(os.environ.get("FEWLABEL_CACHE_GB") or USUAL_GB)) <= math.inf:
+            raise ValueError
+    except ValueError:
+        raise UserError("FEWLABEL_CACHE_GB must be a number of gigabytes, such as 200 or 0.5.") from None
+    return Cache(cache_folder(), sum(it.st_size for it in _files().values()), limit * 1e9)
+
+
+def open_shard(name: str) -> NDArray[np.uint8]:
+    """A lost or cut shard comes back empty or short, so that its recordings are decoded again."""
+    with suppress(FileNotFoundError, ValueError):  # an empty file cannot be mapped
+        os.utime(path := cache_folder() / name)
+        return np.asarray(np.memmap(path, np.uint8, "r"))
+    return np.zeros(0, np.uint8)
+
+
+def trim(keep: Collection[str]) -> None:
+    """Delete what killed jobs left, and the shards used longest ago until the rest are within the limit."""
+    folder, size, limit = state()
+    idle = {name: it for name, it in _files().items() if time.time() - it.st_mtime > IN_USE_SECONDS}
+    dropped = []
+    for name in sorted(idle.keys() - keep, key=lambda name: (name.endswith(".bin"), idle[name].st_mtime)):
+        if size > limit or name.endswith(".part"):
+            with suppress(OSError):  # on Windows, one that is mapped
+                (folder / name).unlink()
+                size -= idle[name].st_size
+                dropped.append(name)
+    if dropped:
+        with _index() as index:
+            query = "DELETE FROM entries WHERE json_extract(value, '$.shard') IN (SELECT value FROM json_each(?))"
+            index.execute(query, [json.dumps(dropped)])
+
+
+def clear() -> None:
+    for name in (*_files(), INDEX):
+        (cache_folder() / name).unlink(missing_ok=True)
+
+
+def _files() -> dict[str, os.stat_result]:
+    found = {}
+    for path in cache_folder().iterdir():
+        if OWN_FILE.fullmatch(path.name):
+            with suppress(FileNotFoundError):
+                found[path.name] = path.stat()
+    return found
+
+
 @contextmanager
 def _index() -> Iterator[sqlite3.Connection]:
-    folder = cache_folder()
+    path = cache_folder() / INDEX
     try:
-        with closing(sqlite3.connect(folder / "index.sqlite", timeout=LOCK_SECONDS)) as index, index:
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)
+        with closing(sqlite3.connect(path, timeout=LOCK_SECONDS)) as index, index:
             index.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value TEXT)")
             yield index
     except sqlite3.Error as error:
-        raise UserError(f"The cache in {folder} cannot be used ({error}). Delete it, or set FEWLABEL_CACHE.") from None
+        raise PassingError(
+            f"The cache in {path.parent} cannot be used ({error}). Run `fewlabel cache --clear` or set FEWLABEL_CACHE, "
+            "then repeat the command."
+        ) from None
 
 
 def recall(keys: Iterable[str]) -> dict[str, Any]:

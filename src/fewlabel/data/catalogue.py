@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from fewlabel.core.seeds import digest
 from fewlabel.data.cache import recall, remember
 from fewlabel.data.workers import in_chunks
-from fewlabel.readers.source import Channel, Header, Source
+from fewlabel.readers.source import Channel, Header, Source, require_plausible
 
 VERSION = 2  # raise it when the form of an entry changes
 BYTES_AT_ONCE = 2**20
@@ -35,7 +35,7 @@ def unreadable(error: Exception) -> str:
 
 
 def catalogue(sources: Sequence[Source]) -> list[Listing]:
-    keys = [f"header {VERSION} {source.version} {source.path}" for source in sources]
+    keys = [digest("header", VERSION, source.version, source.path) for source in sources]
     known = recall(keys)
     stale = [
         (key, source)
@@ -77,7 +77,7 @@ def _stamp(paths: Sequence[str]) -> list[int] | None:
         return None
 
 
-def _content(path: str) -> str:
+def content_of(path: str) -> str:
     status = os.stat(path)  # noqa: PTH116
     if not stat.S_ISREG(status.st_mode):
         raise ValueError(f"{Path(path).name} is not a plain file")
@@ -93,13 +93,13 @@ def _describe(jobs: Sequence[tuple[str, Source]]) -> dict[str, dict[str, Any]]:
     as_text = cache(json.dumps)
     for key, source in jobs:
         try:
-            header = source.describe()
+            require_plausible(header := source.describe())
             paths = _paths(source, header.companions)
             entries[key] = {
                 "header": as_text(header._replace(companions=())),
                 "companions": header.companions,
                 "stamp": _stamp(paths),
-                "content": digest(*map(_content, paths)),
+                "content": digest(*map(content_of, paths)),
             }
         except Exception as error:  # format libraries raise all kinds on damaged files
             entries[key] = {"problem": unreadable(error)}

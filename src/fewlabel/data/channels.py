@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Literal
 
+from fewlabel.readers.source import UNCALIBRATED
+
 Kind = Literal["ecg", "eeg", "motion", "signal", "image", "beat"]  # the last is an ECG's median beat
 
 LEADS = ("I", "II", "III", "aVR", "aVL", "aVF", "V1", "V2", "V3", "V4", "V5", "V6")
@@ -17,9 +19,12 @@ MOTION_NAME = re.compile("acc|gyr|mag|^[agm]x$")
 SITE = r"(fp|af|f|fc|ft|c|t|tp|cp|p|po|o)(z|\d\d?)\.*"  # of the 10-20 system
 USUAL_SITE = re.compile(r"fp[12z]|af[78]|f[3478z]|c[34z]|t[3-8]|tp(9|10)|p[34z]|o[12z]")
 EEG_NAME = re.compile(rf".*eeg.*|{SITE}([-:/]?({SITE}|[am][12]|ref|le|avg?|ar))?")
+DERIVATION = re.compile(rf"(eeg|eog)?(?P<site>{SITE}|[lr]oc|e[12])([-:/]?(?P<reference>{SITE}|[am][12]))?")
+REFERENCES = {"a1": "m1", "a2": "m2"}  # sleep laboratories use the ear's name and the mastoid's for one electrode
 EYE_OR_CHIN_NAME = re.compile(r".*(eog|chin|submental).*|emg\d?|([lr]oc|e[12])([-:/]?[am][12])?")
 MARKER_NAME = re.compile(r"(event|stim|status|trigger|marker|hypnogram|(sleep)?stage)s?(marker|channel)?\d*")
 
+VOLTAGES = {"mV", "", UNCALIBRATED}
 GRAVITY = 9.80665
 # Each spelling's standard unit, and how many of that it is.
 UNITS = {
@@ -49,6 +54,8 @@ def _plain(text: str) -> str:
 @lru_cache(maxsize=4096)
 def channel_key(name: str) -> str:
     """Equal for all spellings of one channel. For a standard ECG lead, its usual name."""
+    if electrodes := DERIVATION.fullmatch(_plain(name)):
+        return "-".join(REFERENCES.get(it, it) for it in electrodes.group("site", "reference") if it)
     return ALIASES.get(LEAD_PREFIX.sub("", _plain(name)), _plain(name))
 
 
@@ -56,7 +63,7 @@ def kind_of(names: Sequence[str], units: Sequence[str]) -> Kind:
     """What these channels, in these standard units, record."""
     if _is_ecg(names, units):
         return "ecg"
-    if eeg_among(names) and set(units) <= {"mV", ""}:
+    if eeg_among(names) and set(units) <= VOLTAGES:
         return "eeg"
     return "motion" if motion_sensors(names, units) else "signal"
 
@@ -79,10 +86,10 @@ def is_marker(name: str) -> bool:
 
 def _is_ecg(names: Sequence[str], units: Sequence[str]) -> bool:
     keys = [channel_key(name) for name in names]
-    if not all(key in LEADS or OTHER_ECG_NAME.fullmatch(key) for key in keys) or not set(units) <= {"mV", ""}:
+    if not all(key in LEADS or OTHER_ECG_NAME.fullmatch(key) for key in keys) or not set(units) <= VOLTAGES:
         return False
     # V1, V2 and so on are also what R calls nameless columns.
-    return any(units) or any(key[0] not in "vV" for key in keys)
+    return "mV" in units or any(key[0] not in "vV" for key in keys)
 
 
 def motion_sensors(names: Sequence[str], units: Sequence[str]) -> list[list[int]]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from fewlabel.core.errors import UnusableFile, UserError
 from fewlabel.core.garbage import accumulating
 from fewlabel.core.numbers import parse_numbers
+from fewlabel.core.progress import say
 from fewlabel.core.seeds import digest
 from fewlabel.core.settings import Reading, Statements
 from fewlabel.data.catalogue import Listing
@@ -116,7 +117,11 @@ class Cohort:
         """The listings, with the user's statements, or else those of `fallback`, filled into their headers."""
         own, fallback = self.reading, fallback or Statements()
         rate, unit = own.rate or fallback.rate, own.unit or fallback.unit or ""
-        names = {channel_key(theirs): ours for ours, theirs in (own.channel_map or fallback.channel_map).items()}
+        names = {
+            channel_key(it): ours
+            for ours, theirs in (own.channel_map or fallback.channel_map).items()
+            for it in theirs.split("|")
+        }
 
         @cache
         def restate(channels: tuple[Channel, ...]) -> tuple[Channel, ...]:
@@ -141,7 +146,7 @@ class Cohort:
                 header = header._replace(slide=False)
             # Slides come from many scanners, so what held for the training files says nothing of another.
             mpp = own.mpp or (None if header.slide else fallback.mpp)
-            return header if header.mpp or not mpp else header._replace(mpp=mpp, mpp_from="--mpp")
+            return header if header.mpp or not mpp else header._replace(mpp=mpp, mpp_from="the option")
 
         return [it._replace(header=filled(it.header)) if it.header else it for it in self.listings.values()]
 
@@ -171,10 +176,12 @@ class Cohort:
 
         Both tables gain `position` (the item's place in `table`), the `fingerprint` and `sketch` of its whole
         recording, a key to its file's `content`, whichever channels are read,
-        and whether it was `decoded`.
+        its `level` as `Decoded` has it, and whether it was `decoded`. Signals also gain their `lost_seconds`, and
+        images their `mpp` and `mpp_from`.
         """
         wanted = self.table["problem"].eq("")
         table = self.table.assign(position=range(len(self)), fingerprint="", sketch="", content="", decoded=wanted)
+        table["level"] = 0.0
         table["source"] = digest(self.origin)
         items, listings = table[wanted], self.stated(fallback)
         if items["start"].notna().any() and contract.is_image:
@@ -193,13 +200,38 @@ class Cohort:
         keyed = contents.ne("") & table.loc[wanted, "fingerprint"].ne("")
         table.loc[wanted, "content"] = (contents + "#" + items["row"].fillna(0).astype(str)).where(keyed, "")
         table.loc[wanted, "problem"] = [record.problem for record in records]
+        table.loc[wanted, "level"] = [record.level for record in records]
+        table = table.assign(**_measured(table, listings, pd.Series(records, items.index, object), contract))
         usable = table["problem"].eq("")
         signals = [
             replace(it, marks=self.marks[mask]) if isinstance(it, Picture) and mask in self.marks else it
             for (it, *_), mask in zip(records, items.get("mask", [""] * len(items)), strict=True)
             if it
         ]
+        if contract.stain and (count := sum(not it.gains for it in records if it.recording)):
+            say(f"{count:,} images have too little or too faint tissue to normalise its stain, and stay as they are.")
         return Part(table[usable].reset_index(drop=True), signals), table[~usable]
+
+
+def _measured(
+    table: pd.DataFrame, listings: Sequence[Listing], records: pd.Series, contract: Contract
+) -> dict[str, Any]:
+    """Where an image's scale came from, or how much of a signal's time cannot be used."""
+    headers = [listings[it].header if it != NO_FILE else None for it in table["listing"].tolist()]
+    if contract.is_image:
+        return {"mpp": [it and it.mpp for it in headers], "mpp_from": [it.mpp_from if it else "" for it in headers]}
+
+    def seconds(header: Header | None, row: int) -> float:
+        if not (header and (rate := header.rate)):
+            return np.nan
+        return (header.lengths[row] if header.lengths else header.samples) / rate + sum(it for _, it in header.gaps)
+
+    whole = pd.Series(map(seconds, headers, table["row"].fillna(0).tolist()), table.index, float)
+    kept = pd.Series([it.recording.samples if it.recording else 0 for it in records], records.index, float)
+    lost = (table["end"] - table["start"]).fillna(whole) - kept.reindex(table.index).fillna(0) / (
+        contract.rate or np.nan
+    )
+    return {"lost_seconds": lost.where(lost > 2 / (contract.rate or 1), 0)}
 
 
 def _with_scales(listings: Mapping[str, Listing], table: pd.DataFrame) -> Mapping[str, Listing]:

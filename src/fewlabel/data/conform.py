@@ -19,6 +19,7 @@ from fewlabel.readers.source import Channel, Header
 
 VALUES_AT_ONCE = 4_000_000
 MOST_MISSING = 0.2  # of a stretch; and a hole of over this share of a window is a gap
+NON_WEAR_SECONDS = 1800
 FLAT = 1e-6  # of the largest lead's span
 # The span of a typical lead in mV. Real ECGs lie far inside; a slip of 1,000 in the unit lands outside.
 PLAUSIBLE_ECG_SPAN = 0.02, 100.0
@@ -33,6 +34,8 @@ class Decoded(NamedTuple):
     fingerprint: str = ""  # equal for equal signals; empty for a constant one, which identifies nobody
     problem: str = ""
     sketch: str = ""  # near for nearly equal signals
+    level: float = 0.0  # the span of a typical channel
+    gains: Sequence[float] = ()  # of an image's stain
 
 
 def conformed(values: Values, channels: Sequence[Channel], header: Header, contract: Contract) -> Iterator[Decoded]:
@@ -85,10 +88,28 @@ def _converted(
     missing = np.zeros((len(values[0]), length), dtype=bool)
     for hole, step in holes:
         missing |= hole.take((np.arange(length) * step).astype(int), axis=1, mode="clip")
+    missing |= _constant(values, channels, contract, length)
     signals = np.empty((*missing.shape, len(channels)), np.float32)
     for group, part in converted:
         signals.transpose(2, 0, 1)[group] = part[..., :length]
     return signals, missing
+
+
+def _constant(values: Values, channels: Sequence[Channel], contract: Contract, length: int) -> NDArray[np.bool_] | bool:
+    """Where (records, `length`) no channel changes for so long that the sensor must be off."""
+    size = contract.samples
+    if contract.kind not in ("ecg", "eeg"):  # other things can rest
+        size = max(size, round(NON_WEAR_SECONDS * contract.rate)) if contract.rate else length
+    if length < 2 * size:
+        return False
+    constant = np.ones((len(values[0]), length // size), bool)
+    for own, channel in zip(values, channels, strict=True):
+        step = channel.rate / contract.rate if channel.rate and contract.rate else 1
+        edges = (np.arange(length // size) * size * step).astype(int)
+        constant &= np.maximum.reduceat(own, edges, 1) == np.minimum.reduceat(own, edges, 1)
+        if not constant.any():
+            return False
+    return constant.take(np.arange(length) // size, 1, mode="clip")
 
 
 def _bridge(block: NDArray[np.float64], known: NDArray[np.bool_]) -> None:
@@ -104,7 +125,9 @@ def _resample(block: NDArray[np.float64], rate: float | None, wanted: float | No
         return block
     from scipy.signal import resample_poly
 
-    ratio = Fraction(wanted / rate).limit_denominator(10_000)
+    # The simplest ratio that leaves the last sample within one of its true time.
+    ratios = [Fraction(wanted / rate).limit_denominator(it) for it in (10_000, 100_000, 1_000_000)]
+    ratio = next((it for it in ratios if abs(it - wanted / rate) * block.shape[-1] <= 1), ratios[-1])
     # Without its offset, since the filter's slight ripple would turn a large one into a tone.
     level = block.mean(-1, keepdims=True)
     return resample_poly(block - level, ratio.numerator, ratio.denominator, axis=-1, padtype="line") + level
@@ -131,7 +154,9 @@ def _checked(runs: Sequence[tuple[int, NDArray[np.float32], NDArray[np.bool_]]],
     )
     if not stretches:
         if any(missing.any() for *_, missing in runs):
-            return Decoded(None, problem=f"missing samples: no half window has under {MOST_MISSING:.0%} of them")
+            return Decoded(
+                None, problem=f"missing samples: over {MOST_MISSING:.0%} of each half window are missing or flat"
+            )
         return Decoded(None, problem=f"too short: no unbroken part fills half of the window of {contract.samples}")
     spans = np.max([np.ptp(np.ascontiguousarray(stretch.values.T), axis=1) for stretch in stretches], axis=0)
     if not spans.max() < 1e15:
@@ -147,4 +172,5 @@ def _checked(runs: Sequence[tuple[int, NDArray[np.float32], NDArray[np.bool_]]],
     content = hashlib.sha256()
     for _, signal, _ in runs:  # before any cut, so that the window's length does not matter
         content.update(signal.data)
-    return Decoded(Recording(stretches), content.hexdigest()[:32] if spans.any() else "", sketch=sketch(runs[0][1]))
+    fingerprint, level = content.hexdigest()[:32] if spans.any() else "", sorted(spans.tolist())[len(spans) // 2]
+    return Decoded(Recording(stretches), fingerprint, sketch=sketch(runs[0][1]), level=level)

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from statistics import mode, multimode
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fewlabel.core.errors import UnusableFile, UserError, some
 from fewlabel.core.settings import Positive, Settings, Strict
@@ -23,13 +23,15 @@ from fewlabel.data.channels import (
     standard_unit,
 )
 from fewlabel.data.scaling import image_terms, step_for
-from fewlabel.readers.source import RGB, Channel, Header
+from fewlabel.readers.source import MOST_VALUES, RGB, UNCALIBRATED, Channel, Header
 
 MOST_RATE = {"ecg": 100.0, "eeg": 128.0}
 MOST_SECONDS = {"ecg": 10.0, "eeg": 30.0}
 USUAL_MOST_SAMPLES = 4096
 LEAST_SAMPLES, MOST_SAMPLES, MOST_CHANNELS = 9, 1_000_000, 1024
+MOST_WINDOW_VALUES, MOST_UPSAMPLING = 20_000_000, 100
 SHARED_BY = 0.8  # a channel is used if this share of the recordings has it
+NO_UNIT, MIXED_UNITS = "no unit", "mixed units"
 
 
 class Contract(Strict):
@@ -38,6 +40,7 @@ class Contract(Strict):
     A unit is empty, or the rate None, where the training data stated none. An image's windows are `samples` pixels
     square. Patches are resized to the short `side` if there is one; all else is read at `mpp` microns a pixel, from
     files no coarser than `coarsest`. Slides are tiled where they have tissue, unless `all_tiles`.
+    With a `stain`, each image's tissue is brought to that mean optical density of red, green and blue.
     """
 
     kind: Kind
@@ -49,6 +52,13 @@ class Contract(Strict):
     coarsest: Positive | None = None
     side: Annotated[int, Field(ge=1, le=4096)] | None = None
     all_tiles: bool = False
+    stain: tuple[Positive, Positive, Positive] | None = None
+
+    @model_validator(mode="after")
+    def _is_holdable(self) -> Self:
+        if len(self.channels) * self.samples ** (1 + self.is_image) > MOST_WINDOW_VALUES:
+            raise ValueError(f"a window may have at most {MOST_WINDOW_VALUES:,} values")
+        return self
 
     @property
     def is_image(self) -> bool:
@@ -68,8 +78,11 @@ class Contract(Strict):
         if self.is_image:
             scale = f" at {self.mpp:.3g} microns per pixel" if self.mpp else ""
             resized = f"; patches are resized to {self.side} pixels on their short side" if self.side else ""
-            return f"Images, in windows of {self.samples} x {self.samples} pixels{scale}{resized}"
-        units = ", ".join(dict.fromkeys(unit or "no stated unit" for unit in self.units))
+            stain = "; stain is normalised" * bool(self.stain)
+            return f"Images, in windows of {self.samples} x {self.samples} pixels{scale}{resized}{stain}"
+        units = ", ".join(
+            dict.fromkeys({"": "no stated unit", UNCALIBRATED: "uncalibrated steps"}.get(it, it) for it in self.units)
+        )
         window = f"{self.samples / self.rate:g} s at {self.rate:g} Hz" if self.rate else f"{self.samples} samples"
         channels = f"{len(self.channels)} channel{'s' * (len(self.channels) > 1)} ({some(self.channels, 12)})"
         kind = self.kind.upper() if self.kind in ("ecg", "eeg") else self.kind.capitalize()
@@ -97,6 +110,10 @@ class Contract(Strict):
             samples = round(rate * min(self.samples / self.rate, other.samples / other.rate))
         return self.replaced(kind=kind_of(names, units), channels=names, units=units, rate=rate, samples=samples)
 
+    def fastest_in(self, header: Header) -> float:
+        """The highest rate among its channels in a file that has them, or 0."""
+        return max(header.channels[it].rate or 0 for it in _positions(self.channels, header.channels))
+
     def locate(self, header: Header) -> list[int]:
         """Where the contract's channels are in a file. Raises `UnusableFile` if the file cannot meet the contract."""
         if header.width:
@@ -106,6 +123,10 @@ class Contract(Strict):
             raise UnusableFile(f"no sampling rate: the model takes {self.rate:g} Hz. State the file's with --rate")
         if (samples := _samples_at(self.rate, header, header.samples)) < self.samples / 2:
             raise UnusableFile(f"too short: {samples} samples, under half of the window of {self.samples}")
+        if self.rate and self.rate > MOST_UPSAMPLING * (rate := self.fastest_in(header) or self.rate):
+            raise UnusableFile(f"too slow: it claims {rate:g} Hz, and the model takes {self.rate:g}")
+        if (values := samples * len(index) * (header.records or 1)) > MOST_VALUES:
+            raise UnusableFile(f"too large: it would give {values:,} values, and the limit is {MOST_VALUES:,}")
         return index
 
 
@@ -213,10 +234,13 @@ def _require_unit(name: str, wanted: str, stated: str) -> None:
     unit = standard_unit(stated)[0]
     if unit == wanted:
         return
+    if UNCALIBRATED in (unit, wanted):
+        has, lacks = ("the training data have", name) if unit == UNCALIBRATED else (f"{name} has", "the training data")
+        raise UnusableFile(f"{UNCALIBRATED}: {has} a gain, and {lacks} none")
     if not unit:
-        raise UnusableFile(f"no unit: {name} is needed in {wanted}, but states no unit or gain. Give it with --unit")
+        raise UnusableFile(f"{NO_UNIT}: {name} is needed in {wanted}, but states none. Give it with --unit")
     if not wanted:
-        raise UnusableFile(f"mixed units: {name} is in {stated}, but the training data state none. Give fit a --unit")
+        raise UnusableFile(f"{MIXED_UNITS}: {name} is in {stated}, but the training data state none. Give a --unit")
     raise UnusableFile(f"wrong unit: {name} is in {stated}, which does not convert to {wanted}")
 
 

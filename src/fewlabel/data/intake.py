@@ -19,6 +19,7 @@ from fewlabel.data.scaling import MOST_ENLARGEMENT, USUAL_MPP
 from fewlabel.data.spans import Covers, covers
 
 TIMES_LONGER = 20  # than any training item: no one answer can stand for such a recording
+SAME_RATE = 0.95
 
 
 class Intake(Strict):
@@ -63,6 +64,8 @@ class Intake(Strict):
         if len(lost):
             causes = some(lost["problem"].map(cause_of).unique())
             say(f"{len(lost):,} of {len(cohort):,} cannot be used ({causes}): see the problem column.")
+        if slow := self._slower(cohort, part):
+            say(f"{slow:,} files are slower than the model's {self.contract.rate:g} Hz, so they lack fast waves.")
         for line in mapping_lines(cohort.reading.channel_map or self.statements.channel_map):
             say(line)
         return part, lost
@@ -71,6 +74,12 @@ class Intake(Strict):
         """The items that a prediction for `part` is made of by default."""
         whole = self._to_cut(part, None)
         return Part.joined([part.where(~whole), self.timeline(part.where(whole))]) if whole.any() else part
+
+    def _slower(self, cohort: Cohort, part: Part) -> int:
+        """How many files were upsampled."""
+        listings, rate = cohort.stated(self.statements), self.contract.rate or 0
+        headers = (listings[it].header for it in part.table["listing"].unique() if rate)
+        return sum(0 < self.contract.fastest_in(it) < SAME_RATE * rate for it in headers if it)
 
     def _for_slides(self, cohort: Cohort, *, any_scale: bool) -> Contract:
         contract, mpp = self.contract, cohort.reading.mpp or (USUAL_MPP if any_scale else None)

@@ -50,6 +50,11 @@ class Part:
         is_slide = np.array([isinstance(it, Picture) and it.is_slide for it in self.signals], dtype=bool)
         return is_slide & self.table["x"].isna().to_numpy()
 
+    def lost_tiles(self) -> dict[str, int]:
+        """By file, how many of the tiles that were asked for so far could not be read."""
+        files = zip(self.table["file"], self.signals, strict=True)
+        return {file: len(it.lost) for file, it in files if isinstance(it, Picture) and it.lost}
+
     def windows(self, contract: Contract) -> Windows:
         if contract.is_image:
             return Tiles(self.pictures, contract.samples)

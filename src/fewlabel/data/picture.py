@@ -1,12 +1,12 @@
 """A decoded image: a patch at the model's scale, or the places of a slide's tiles, which are read when needed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fewlabel.core.progress import say
+from fewlabel.data.stain import restained
 from fewlabel.readers.marks import Marks
 from fewlabel.readers.source import ImageFile, Region
 
@@ -27,7 +27,8 @@ class Picture:
     """Positions are in the model's pixels, each of which is `step` of the file's. `frame` is the file's own size.
 
     `places` (windows, 2) has the x and y of each window's corner. A patch has its `pixels` (height, width, 3); a slide
-    has none, and is read from `source`. `marks` label its pixels.
+    has none, and is read from `source`. `marks` label its pixels, and `gains` normalise their stain. `lost` collects
+    the tiles that could not be read, for all the pieces of one slide.
     """
 
     source: ImageFile
@@ -36,6 +37,8 @@ class Picture:
     places: Places
     pixels: Pixels | None = None
     marks: Marks | None = None
+    gains: tuple[float, ...] = ()
+    lost: set[Region] = field(default_factory=set)
 
     @property
     def is_slide(self) -> bool:
@@ -64,6 +67,9 @@ class Picture:
 
     def window(self, x: int, y: int, side: int) -> Pixels:
         """(side, side, 3). A patch that is too small is mirrored to fill it."""
+        return restained(self._window(x, y, side), self.gains)
+
+    def _window(self, x: int, y: int, side: int) -> Pixels:
         if self.pixels is not None:
             piece = self.pixels[y : y + side, x : x + side]
             short = [(0, side - length) for length in piece.shape[:2]]
@@ -73,5 +79,5 @@ class Picture:
         except Exception as error:  # format libraries raise all kinds on damaged files
             if isinstance(error, MemoryError) or getattr(error, "errno", None):  # the machine's fault, not the tile's
                 raise
-            say(f"{self.source.path}: the tile at {region.x}, {region.y} cannot be read, and is taken as glass.")
+            self.lost.add(region)
             return np.full((side, side, 3), WHITE, np.uint8)

@@ -6,6 +6,7 @@ from typing import Any
 
 from fewlabel.core.errors import UnusableFile
 from fewlabel.core.settings import Settings
+from fewlabel.data.stain import USUAL_DENSITY
 from fewlabel.readers.source import Header
 
 USUAL_SIZE, LEAST_SIZE, USUAL_MPP = 224, 32, 0.5
@@ -33,7 +34,8 @@ def image_terms(headers: Sequence[Header], settings: Settings) -> dict[str, Any]
         if mpp:  # a known scale is kept, rather than one size
             mpp, side = mpp if settings.mpp or not side else mpp * short / side, None
     coarsest = mpp and MOST_ENLARGEMENT * max(mpp, usual or 0)
-    return {"samples": size, "mpp": mpp, "coarsest": coarsest, "side": side, "all_tiles": bool(settings.all_tiles)}
+    chosen = {"all_tiles": bool(settings.all_tiles), "stain": USUAL_DENSITY if settings.normalise_stain else None}
+    return {"samples": size, "mpp": mpp, "coarsest": coarsest, "side": side, **chosen}
 
 
 def _patch_sizes(short: int, size: int | None, *, masks: bool) -> tuple[int, int | None]:

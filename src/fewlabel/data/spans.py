@@ -22,7 +22,8 @@ def with_times(rows: pd.DataFrame) -> pd.DataFrame:
     """A sheet's rows with `start` and `end` in seconds: NaN, where a row is for a whole recording."""
     texts = rows.reindex(columns=["start", "end"], fill_value="")
     spans = texts[texts.ne("").any(axis=1)]
-    seconds = numbers_in(spans.to_numpy().flatten().tolist()).reshape(-1, 2)
+    clocked = spans["start"].str.contains(":").any() or spans["end"].str.contains(":").any()
+    seconds = _elapsed(spans, rows) if clocked else numbers_in(spans.to_numpy().flatten().tolist()).reshape(-1, 2)
     start, end = seconds.T
     if len(wrong := spans[~((start >= 0) & (start < end) & (end < MOST_SECONDS))]):
         raise UserError(
@@ -31,6 +32,20 @@ def with_times(rows: pd.DataFrame) -> pd.DataFrame:
             "else, rename them."
         )
     return rows.assign(**pd.DataFrame(seconds, spans.index, texts.columns).reindex(rows.index))
+
+
+def _elapsed(spans: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
+    """Times such as 0:01:30 could be of the day, unless each file's first span starts at 0:00:00."""
+    fields = pd.Series(spans.to_numpy().flatten()).str.replace(",", ".").str.extract(r"^(\d+):(\d\d):(\d\d\.?\d*)$")
+    seconds = (fields.astype(float).to_numpy() @ [3600, 60, 1]).reshape(-1, 2)
+    files = rows.reindex(columns=["file", "row"], fill_value="").loc[spans.index]
+    first = pd.Series(seconds[:, 0], spans.index).groupby([files["file"], files["row"]]).transform("min")
+    if len(unclear := spans[first.ne(0) | np.isnan(seconds).any(1)]):
+        raise UserError(
+            f"row {unclear.index[0]} starts at {unclear['start'].iloc[0][:30]!r}, which may be a time of day or the "
+            "time since the recording began. Give start and end in seconds from the recording's start."
+        )
+    return seconds
 
 
 def covers(table: pd.DataFrame) -> Covers:

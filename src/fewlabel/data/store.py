@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fewlabel.core.errors import UnusableFile
 from fewlabel.core.files import atomic
 from fewlabel.core.seeds import digest
-from fewlabel.data.cache import cache_folder, recall, remember
+from fewlabel.data.cache import cache_folder, open_shard, recall, remember, trim
 from fewlabel.data.catalogue import Listing, unreadable
 from fewlabel.data.conform import Decoded, conformed
 from fewlabel.data.contract import Contract
@@ -22,7 +22,7 @@ from fewlabel.data.tissue import own_mask
 from fewlabel.data.workers import in_chunks
 from fewlabel.readers.source import Header, ImageFile, Region
 
-VERSION = 6  # raise it when decoding changes
+VERSION = 7  # raise it when decoding changes
 
 
 def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded]]:
@@ -37,7 +37,7 @@ def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded
     ]
     files = {key: listing for key, listing in zip(keys, listings, strict=True) if listing.content}
     entries = recall(files) if files else {}
-    shard = cache(_open_shard)
+    shard = cache(open_shard)
     missing = [
         (key, listing)
         for key, listing in files.items()
@@ -46,6 +46,8 @@ def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded
     for written in in_chunks(partial(_write_shard, contract), missing, "Decoding"):
         entries |= written
         remember({key: entry for key, entry in written.items() if "problem" not in entry})
+    if missing:
+        trim(keep={it["shard"] for it in entries.values() if "shard" in it})
 
     def recordings(key: str, listing: Listing) -> list[Decoded]:
         assert listing.header is not None
@@ -62,7 +64,7 @@ def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded
                 (onset, stored[start:end].view(dtype).reshape(shape)) for onset, start, end, dtype, shape in places
             ]
             if contract.is_image:
-                decoded.append(Decoded(picture_of(listing, contract, arrays[0][1]), *facts))
+                decoded.append(Decoded(picture_of(listing, contract, arrays[0][1], facts[-1]), *facts))
             else:
                 decoded.append(Decoded(Recording(tuple(Stretch(*it) for it in arrays)) if arrays else None, *facts))
         return decoded
@@ -118,18 +120,11 @@ def _read(listing: Listing, channels: Sequence[int]) -> Sequence[NDArray[Any]]:
         raise UnusableFile(unreadable(error)) from error
 
 
-def _open_shard(name: str) -> NDArray[np.uint8]:
-    """A lost or cut shard comes back empty or short, so that its recordings are decoded again."""
-    path = cache_folder() / name
-    count = path.stat().st_size if path.exists() else 0
-    return np.asarray(np.memmap(path, np.uint8, "r", shape=count)) if count else np.zeros(0, np.uint8)
-
-
 def _write_shard(contract: Contract, jobs: Sequence[tuple[str, Listing]]) -> dict[str, dict[str, Any]]:
     name = f"{uuid.uuid4().hex}.bin"
     entries: dict[str, dict[str, Any]] = {}
     end = 0
-    with atomic(cache_folder() / name) as scratch, scratch.open("wb") as shard:
+    with atomic(cache_folder() / name, private=True) as scratch, scratch.open("wb") as shard:
         for key, listing in jobs:
             records = []
             try:
@@ -152,6 +147,10 @@ def _records(listing: Listing, contract: Contract) -> Iterator[Decoded]:
     assert header is not None
     if contract.is_image:
         contract.step(header)
-        return iter([conformed_image(listing, contract)])
+        yield conformed_image(listing, contract)
+        return
     index = contract.locate(header)
-    return conformed(_read(listing, index), [header.channels[position] for position in index], header, contract)
+    try:
+        yield from conformed(_read(listing, index), [header.channels[it] for it in index], header, contract)
+    except (ArithmeticError, LookupError, MemoryError, ValueError) as error:  # a header that its values belie
+        raise error if isinstance(error, UnusableFile) else UnusableFile(unreadable(error)) from None

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fewlabel.data.conform import Decoded
 from fewlabel.data.contract import Contract
 from fewlabel.data.picture import Picture, Pixels, evenly
 from fewlabel.data.sketch import sketch
+from fewlabel.data.stain import stain_gains
 from fewlabel.data.tissue import find_tissue, tile, tiles_on
 from fewlabel.readers.source import ImageFile, Region
 
@@ -34,16 +36,17 @@ def starts(length: int, side: int, overlap: int = 0, spare: float = 0.0) -> NDAr
     return (np.arange(hops + 1) * max(length - side, 0) // max(hops, 1)).astype(np.int32)
 
 
-def picture_of(listing: Listing, contract: Contract, stored: NDArray[Any]) -> Picture:
+def picture_of(listing: Listing, contract: Contract, stored: NDArray[Any], gains: Sequence[float] = ()) -> Picture:
     """From what the store keeps of it: a patch's pixels, or a slide's places."""
     source, header = listing.source, listing.header
     assert isinstance(source, ImageFile)
     assert header is not None
     frame, step = (header.width, header.height), contract.step(header)
     if header.slide:
-        return Picture(source, frame, step, stored)
+        return Picture(source, frame, step, stored, gains=tuple(gains))
     rows, columns = (starts(length, contract.samples, spare=SPARE) for length in stored.shape[:2])
-    return Picture(source, frame, step, np.array([(x, y) for y in rows for x in columns], np.int32), stored)
+    places = np.array([(x, y) for y in rows for x in columns], np.int32)
+    return Picture(source, frame, step, places, stored, gains=tuple(gains))
 
 
 def conformed_image(listing: Listing, contract: Contract) -> Decoded:
@@ -68,7 +71,9 @@ def _patch(listing: Listing, blank: Picture, contract: Contract) -> Decoded:
     # Unrelated people can have the very same tile of glass or padding.
     plain = image.getcolors(MOST_PLAIN_COLOURS) is not None
     fingerprint = "" if plain else hashlib.sha256(whole.data).hexdigest()[:32]
-    return Decoded(picture_of(listing, contract, pixels), fingerprint, sketch="" if plain else _sketch(image))
+    gains = stain_gains(pixels, contract.stain) if contract.stain else ()
+    picture = picture_of(listing, contract, pixels, gains)
+    return Decoded(picture, fingerprint, sketch="" if plain else _sketch(image), gains=gains)
 
 
 def _slide(listing: Listing, blank: Picture, contract: Contract) -> Decoded:
@@ -83,9 +88,9 @@ def _slide(listing: Listing, blank: Picture, contract: Contract) -> Decoded:
     if (lost := sum(it is None for it in tried)) > MOST_DAMAGED * len(tried):
         raise UnusableFile(f"damaged: {lost} of the {len(tried)} tiles that were tried cannot be read")
     places = (tiling.places / blank.step).round().astype(np.int32)
-    return Decoded(
-        picture_of(listing, contract, places), listing.content, sketch=_sketch(Image.fromarray(tissue.thumbnail))
-    )
+    gains = stain_gains(np.stack([it for it in tried if it is not None]), contract.stain) if contract.stain else ()
+    picture = picture_of(listing, contract, places, gains)
+    return Decoded(picture, listing.content, sketch=_sketch(Image.fromarray(tissue.thumbnail)), gains=gains)
 
 
 def _tile(source: ImageFile, x: int, y: int, side: int) -> Pixels | None:

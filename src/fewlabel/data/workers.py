@@ -69,7 +69,9 @@ def _pool(processes: int) -> Executor:
     from joblib.externals.loky import ProcessPoolExecutor
 
     deaf = signal.SIGINT, signal.SIG_IGN
-    return ProcessPoolExecutor(processes, timeout=IDLE_SECONDS, env=ONE_THREAD, initializer=signal.signal, initargs=deaf)
+    return ProcessPoolExecutor(
+        processes, timeout=IDLE_SECONDS, env=ONE_THREAD, initializer=signal.signal, initargs=deaf
+    )
 
 
 @accumulating()

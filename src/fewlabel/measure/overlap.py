@@ -61,14 +61,14 @@ def linear_map(first: Portrait, second: Portrait) -> Map:
 
 
 def overlap(first: Portrait, second: Portrait, seed: int = 0) -> tuple[Figures, Map | None]:
-    """The index over several maps, beside that of two halves of the larger cohort, and the first of those maps."""
+    """The index over several maps, beside that of two halves of the larger cohort, and a map by `seed`."""
     larger = max(first, second, key=lambda it: (len(it.person), it.patients))
     count = min(MOST_POINTS, len(first.person), len(second.person), len(larger.person) // 2)
     if count < FEWEST_POINTS:
         return dict.fromkeys(("overlap", "overlap_range", "overlap_reference", "overlap_reference_range")), None
     maps, own, reference = [], [], []
     with progress_bar("Mapping", SEEDS) as advance:
-        for turn in range(seed, seed + SEEDS):
+        for turn in range(SEEDS):
             drawn = _map_of(first, second, turn, count)
             half, other = (larger.features[rows[:count]] for rows in _halves(larger, np.random.default_rng(turn)))
             maps.append(drawn)
@@ -78,7 +78,7 @@ def overlap(first: Portrait, second: Portrait, seed: int = 0) -> tuple[Figures, 
     figures: Figures = {}
     for name, values in (("overlap", own), ("overlap_reference", reference)):
         figures |= {name: float(np.mean(values)), f"{name}_range": [min(values), max(values)]}
-    return figures, maps[0]
+    return figures, maps[seed] if seed < SEEDS else _map_of(first, second, seed, count)
 
 
 def _halves(portrait: Portrait, rng: np.random.Generator) -> tuple[Rows, Rows]:

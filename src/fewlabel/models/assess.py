@@ -26,6 +26,7 @@ class Assessment:
     scores: dict[str, Estimate]
     right: np.typing.NDArray[np.bool_]
     nights: pd.DataFrame | None  # of sleep; private
+    by_patient: pd.DataFrame  # private
 
 
 def assess(answered: Answered, developed: Developed, kept: np.ndarray) -> Assessment:
@@ -71,7 +72,19 @@ def assess(answered: Answered, developed: Developed, kept: np.ndarray) -> Assess
         for key in (*developed.candidates, *baselines[:1])
         if key in answers
     }
-    return Assessment(answered, figures, each, right, by_night)
+    return Assessment(answered, figures, each, right, by_night, _by_patient(task, test.table, blend))
+
+
+def _by_patient(task: Task, items: pd.DataFrame, answers: Answers) -> pd.DataFrame:
+    """Each one's mean over their items. A label of several classes is right only if all are."""
+    if task.kind == "number":
+        name, each = "mae", np.abs(answers.truth - answers.values)[:, 0]
+    elif task.kind == "mask":
+        name, each = "dice", 2 * answers.values.sum(1) / (answers.truth + answers.chosen).sum(1).clip(min=1)
+    else:
+        name, each = "accuracy", (answers.truth == answers.chosen).all(1)
+    by_patient = items.assign(score=each).groupby("patient")["score"]
+    return pd.DataFrame({"items": by_patient.size(), name: by_patient.mean().round(4)}).reset_index()
 
 
 def skill(task: Task, answers: Answers, constant: Answers, bootstrap: Bootstrap) -> str:

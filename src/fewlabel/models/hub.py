@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from fewlabel.core.errors import UserError
+from fewlabel.core.errors import PassingError
 from fewlabel.core.extras import library
 from fewlabel.core.progress import is_quiet, say
 
 ANSWER_SECONDS = 10
 
 
-class Unavailable(UserError):
+class Unavailable(PassingError):
     """Weights exist, for all we know, but cannot be had here and now."""
 
     reachable = False  # the hub answered, so another model may be had

@@ -20,6 +20,7 @@ from fewlabel.models.predictor import Architecture
 from fewlabel.models.pretrainer import recipe_architecture
 from fewlabel.models.starts import Starts
 from fewlabel.models.workbench import Fitted
+from fewlabel.nets.texture import Texture
 
 SHARES = {"probe": 0.5, "scratch": 0.07, "pretrain": 0.32, "finetune": 0.07, "report": 0.04}
 SLIDE_SHARES = {"probe": 0.6, "pretrain": 0.32, "report": 0.08}
@@ -61,6 +62,8 @@ class ImageCandidates:
             self._warn_of_overrun(names)
         benches = {name: self._bench(name) for name in names}
         probe = "attention pooling" if data.of_slides else "linear probe"
+        if frozen and not data.pooling:
+            yield "texture", Candidate("Colour and texture, linear model", _simple_features, blended=False)
         for name in names if frozen else ():
             fit = partial(self._probe, benches[name], turns.get(name, 1), False)
             yield (
@@ -244,6 +247,10 @@ class ImageCandidates:
         if steps < FEWEST_TUNING_STEPS:
             say(f"  Fine-tuning: left out, since the budget allows only {steps} steps of it")
         return steps >= FEWEST_TUNING_STEPS
+
+
+def _simple_features(bench: Budgeted, title: str) -> Fitted:
+    return bench.probe(bench.untrained(Architecture(name=Texture.name)), title)
 
 
 def _tune(bench: Budgeted, pretrained: bool, _: Budgeted, title: str) -> Fitted:

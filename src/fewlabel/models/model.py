@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple, Self, cast
+from typing import Annotated, Literal, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from fewlabel.core.settings import Strict
 from fewlabel.data.cohort import Cohort
+from fewlabel.data.contract import MOST_WINDOW_VALUES
 from fewlabel.data.intake import Intake, in_order
 from fewlabel.data.part import PLACE, Part, identity
 from fewlabel.data.task import Task
@@ -21,7 +22,7 @@ from fewlabel.models.decision import activate, decide, values_of
 from fewlabel.models.gauge import GAUGED_TILES, Gauge, untrained_features
 from fewlabel.models.predictor import Architecture, Predictor, bags_in, context_of, each_on, outputs_on, pooled_over
 from fewlabel.models.segmentation import Segmenter
-from fewlabel.models.stored import load_weights, read_versioned, store
+from fewlabel.models.stored import loaded, read_versioned, store
 from fewlabel.nets.attention import attention
 from fewlabel.readers.sheet import NO_FINDING
 from fewlabel.train.device import choose_device
@@ -41,13 +42,15 @@ class Manifest(Intake):
     task: Task
     thresholds: tuple[float, ...]
     offset: tuple[float, ...]
-    members: tuple[Member, ...]
+    members: Annotated[tuple[Member, ...], Field(max_length=200)]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         sizes = len(self.thresholds), len(self.offset), len(self.contract.units)
         if not self.members or sizes != (len(self.task.classes), self.task.outputs, len(self.contract.channels)):
             raise ValueError("its classes, thresholds, channels and members do not agree")
+        if max(it.architecture.context for it in self.members) * len(self.contract.channels) > 4 * MOST_WINDOW_VALUES:
+            raise ValueError("its context is too long")
         return self
 
 
@@ -172,15 +175,14 @@ class Model(nn.Module):
         store(self, self.manifest, folder, "model")
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path) -> "Model":
         manifest = read_versioned(Manifest, folder / "model.json")
-        with torch.random.fork_rng([]):  # the weights drawn here are all overwritten
-            shells = [
-                Predictor(part.architecture, manifest.contract, manifest.task.outputs) for part in manifest.members
-            ]
-        model = cls(manifest, shells, Gauge(untrained_features(manifest.contract)))
-        load_weights(model, folder / "model.safetensors")
-        return model
+
+        def build() -> Model:
+            shells = [Predictor(it.architecture, manifest.contract, manifest.task.outputs) for it in manifest.members]
+            return cls(manifest, shells, Gauge(untrained_features(manifest.contract)))
+
+        return loaded(build, folder / "model.safetensors", pruned=manifest.contract.is_image)
 
     def _columns(self, items: pd.DataFrame, values: Array) -> pd.DataFrame:
         """The items, with their `prediction` and each class's probability."""

@@ -29,6 +29,7 @@ from fewlabel.nets.heartbeats import MedianBeat
 from fewlabel.nets.image_encoder import ImageEncoder, ImageMaps, Sight
 from fewlabel.nets.layers import Standardise
 from fewlabel.nets.minirocket import MiniRocket
+from fewlabel.nets.texture import Texture
 from fewlabel.nets.unet import Decoder
 from fewlabel.readers.labels.beats import BEFORE
 from fewlabel.train.device import tuned
@@ -42,7 +43,7 @@ PIXELS_AT_ONCE = {"cpu": 200_000, "cuda": 6_400_000}
 class Trees(Strict):
     """The shape of a forest."""
 
-    count: PositiveInt
+    count: Annotated[int, Field(ge=1, le=100_000)]
     leaves: Annotated[int, Field(ge=1, le=10_000_000)]
     depth: Annotated[int, Field(ge=0, le=100)]
     link: Literal["log", "logit", "identity"]
@@ -60,7 +61,7 @@ class Architecture(Strict):
     """
 
     name: str
-    crop: PositiveInt = 1  # of an encoder
+    crop: Annotated[int, Field(ge=1, le=1_000_000)] = 1  # of an encoder
     features: Annotated[int, Field(ge=0, le=100_000)] = 0  # of MiniRocket, like the stride
     stride: PositiveInt = 1
     sight: Sight | None = None
@@ -72,7 +73,7 @@ class Architecture(Strict):
 
     @model_validator(mode="after")
     def _is_known(self) -> Self:
-        if not self.sight and self.name not in (*BODIES, MiniRocket.name, Descriptors.name):
+        if not self.sight and self.name not in (*BODIES, MiniRocket.name, Descriptors.name, Texture.name):
             raise ValueError(f"there is no network named {self.name!r}")
         return self
 
@@ -98,7 +99,7 @@ class Predictor(nn.Module):
     def __init__(self, architecture: Architecture, contract: Contract, outputs: int) -> None:
         super().__init__()
         self.architecture = architecture
-        self.features: MiniRocket | Descriptors | Encoder
+        self.features: MiniRocket | Descriptors | Texture | Encoder
         finder = MedianBeat(contract.rate) if architecture.heartbeats and contract.rate else None
         self.median_beat = None if architecture.name == Descriptors.name else finder
         contract = contract.of_beats(self.median_beat.samples) if self.median_beat else contract
@@ -109,6 +110,8 @@ class Predictor(nn.Module):
             self.features = MiniRocket(
                 scale_for(contract), contract.samples, architecture.features, architecture.stride
             )
+        elif architecture.name == Texture.name and contract.is_image:
+            self.features = Texture()
         else:
             self.features = encoder_for(architecture, contract)
         self.head: nn.Module
@@ -144,9 +147,9 @@ def context_of(module: nn.Module) -> int:
 def windows_at_once(windows: Windows, device: torch.device, module: nn.Module | None = None) -> int:
     if len(windows.shape) > 2:
         return math.ceil(PIXELS_AT_ONCE[device.type] / windows.samples**2)
-    # MiniRocket holds some hundreds of values for each time step that it reads.
+    # As tensors, MiniRocket holds some hundreds of values for each time step that it reads.
     rockets = [part.stride / 4 for part in (module.modules() if module else ()) if isinstance(part, MiniRocket)]
-    return math.ceil(STEPS_AT_ONCE[device.type] * min([1, *rockets]) / windows.samples)
+    return math.ceil(STEPS_AT_ONCE[device.type] * min([1, *rockets * (device.type == "cuda")]) / windows.samples)
 
 
 @contextmanager
@@ -218,7 +221,7 @@ class Together(nn.Module):
 
 def each_on(modules: Iterable[nn.Module], windows: Windows, device: torch.device, title: str) -> list[Tensor]:
     """The `item_means` of all items, for each module. What several of them begin with is worked out once."""
-    modules, groups, outputs = list(modules), defaultdict(list), {}
+    modules, groups, outputs = list(modules), defaultdict(list), dict[int, Tensor]()
     for at, module in enumerate(modules):
         key, first, rest = (None, nn.Identity(), module) if windows.lazy else _divided(module)  # slow to read
         groups[key].append((at, first, rest))

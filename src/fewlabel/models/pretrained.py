@@ -1,12 +1,12 @@
 """A pretrained encoder as it is stored and used: for features, or as the start of another run."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 
 from fewlabel.core.errors import UserError
@@ -16,7 +16,7 @@ from fewlabel.data.intake import Intake, in_order
 from fewlabel.data.part import identity
 from fewlabel.data.seen import SEEN_FILE, Seen
 from fewlabel.models.predictor import Architecture, encoder_for, outputs_on
-from fewlabel.models.stored import load_weights, read_versioned, store
+from fewlabel.models.stored import loaded, read_versioned, store
 from fewlabel.nets.encoder import Encoder
 from fewlabel.train.device import choose_device
 
@@ -83,9 +83,8 @@ class Pretrained:
         manifest = read_versioned(EncoderManifest, path)
         if manifest.collapsed and not even_collapsed:
             raise UserError(f"The encoder in {folder} collapsed in pretraining. Pretrain again, by another method.")
-        with torch.random.fork_rng([]):  # the weights drawn here are all overwritten
-            encoder = encoder_for(manifest.architecture, manifest.contract)
-        load_weights(encoder, folder / f"{NAME}.safetensors")
+        build = partial(encoder_for, manifest.architecture, manifest.contract)
+        encoder = loaded(build, folder / f"{NAME}.safetensors", pruned=manifest.contract.is_image)
         # Only where it lies as it was written: beside a copy, the list might be another encoder's.
         private = folder.with_name(SEEN_FILE)
         seen = read_versioned(Seen, private) if folder.name == NAME and private.is_file() else None

@@ -1,20 +1,28 @@
 """A network on disk: plain data in `NAME.json`, tensors in `NAME.safetensors`."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
+import torch
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
 from torch import Tensor, nn
+from torch.nn.modules.module import (
+    register_module_buffer_registration_hook,
+    register_module_parameter_registration_hook,
+)
 
 from fewlabel.core.errors import UserError
-from fewlabel.core.files import write_json
+from fewlabel.core.files import require_format, write_json
 from fewlabel.core.settings import Strict
 from fewlabel.core.tensors import read_tensors, write_tensors
 
 Plain = TypeVar("Plain", bound=Strict)
+Network = TypeVar("Network", bound=nn.Module)
+
+SPARE_BYTES, SPARE_TENSORS = {False: 500_000_000, True: 4_000_000_000}, 20_000
 
 
 def store(module: nn.Module, manifest: Strict, folder: Path, name: str) -> None:
@@ -35,17 +43,32 @@ def read_versioned(kind: type[Plain], path: Path) -> Plain:
         content = TypeAdapter(dict[str, object]).validate_json(path.read_bytes())
     except ValidationError:
         raise UserError(f"{path} is not valid JSON. Copy its folder again.") from None
-    if content.get("format") != (version := kind.model_fields["format"].default):
-        raise UserError(
-            f"{path} has format version {content.get('format')}, and this fewlabel reads version {version}. "
-            "Upgrade fewlabel."
-        )
+    require_format(content, kind.model_fields["format"].default, path)
     return kind.checked(content, path)
 
 
-def load_weights(module: nn.Module, path: Path) -> None:
+def loaded(build: Callable[[], Network], path: Path, *, pruned: bool) -> Network:
+    """The network with its stored weights. A description may come from anyone, so it is built no larger than they are.
+
+    A `pruned` one is first built whole.
+    """
     try:
-        module.load_state_dict(read_tensors(path))
+        weights = read_tensors(path)
+        room = [2 * sum(it.nbytes for it in weights.values()) + SPARE_BYTES[pruned], 2 * len(weights) + SPARE_TENSORS]
+
+        def count(module: nn.Module, name: str, tensor: Tensor | None) -> None:
+            room[:] = room[0] - (0 if tensor is None else tensor.nbytes), room[1] - 1
+            if min(room) < 0:
+                raise RuntimeError("its description is of a far larger network")
+
+        with (
+            register_module_parameter_registration_hook(count),
+            register_module_buffer_registration_hook(count),
+            torch.random.fork_rng([]),  # the weights drawn here are all overwritten
+        ):
+            network = build()
+        network.load_state_dict(weights)
     except (OSError, SafetensorError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise UserError(f"{path} is damaged, or another model's ({cause}). Copy its folder again.") from None
+    return network

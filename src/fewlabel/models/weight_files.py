@@ -36,12 +36,13 @@ def read_checkpoint(path: Path) -> Tensors:
     """Every tensor in the file, with the keys of nested dictionaries joined by dots."""
     try:
         content = safetensors.torch.load_file(path) if path.suffix == ".safetensors" else _unpickled(path)
+        tensors = _flattened(content)
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise UserError(
             f"{path} cannot be read as plain tensors ({type(error).__name__}). It is damaged, or needs its own code. "
             "Copy it again, or save the network's state_dict() alone."
         ) from None
-    if not (tensors := _flattened(content)):
+    if not tensors:
         raise UserError(f"{path} holds no named tensors. Save the network's state_dict(), not the network.")
     return tensors
 

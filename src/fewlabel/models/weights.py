@@ -30,6 +30,7 @@ __all__ = ["Start", "Unavailable", "find_start", "is_architecture", "random_star
 
 # The name of each ResNet, by whether its blocks are bottlenecks and how many its third stage has.
 RESNETS = {(False, 2): "resnet18", (False, 6): "resnet34", (True, 6): "resnet50", (True, 23): "resnet101"}
+PATCHES = "patch_embed.proj.weight"
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json")
 FORMS = (
     "Give a timm architecture (resnet50), one with a tag (resnet50.a1_in1k), a model on the Hugging Face hub "
@@ -163,6 +164,8 @@ def _read_weights(files: Files, source: str | Path, *names: str) -> Tensors:
     if path.suffix != ".json":
         return read_checkpoint(path)
     shards = sorted({Path(shard).name for shard in _read_json(path).get("weight_map", {}).values()})
+    if any(it.endswith(".json") for it in shards):
+        raise UserError(f"{path} lists another list, rather than files of weights. Copy it again.")
     return {key: value for shard in shards for key, value in _read_weights(files, source, shard).items()}
 
 
@@ -192,6 +195,8 @@ def _timm_start(backbone: Backbone, tensors: Tensors, source: str | Path) -> Sta
         # timm can translate its own older names, and those of a model's authors.
         try:
             translated = sys.modules[type(net).__module__].checkpoint_filter_fn(tensors, net)
+            if PATCHES in tensors and tensors[PATCHES].shape[-2:] != translated[PATCHES].shape[-2:]:
+                raise misfit  # it also resamples another model's patches to fit
             return _start(backbone, fitted(translated, net, source, backbone.name), source)
         except Exception:
             raise misfit from None

@@ -15,6 +15,7 @@ from fewlabel.nets.trunks import TimmTrunk, TransformersTrunk, Trunk
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+MOST_SIDE, MOST_NUMBER = 2048, 100_000
 # Arguments that steer a library's loader, and say nothing of the network.
 LOADER_ARGUMENT = re.compile(
     r"pretrained(?!_window)|checkpoint|cache|file|url|hub|remote|^(device|dtype|features_only|model_name|pruned)$"
@@ -46,6 +47,9 @@ class Backbone(Strict):
         for key, value in arguments.items():
             if LOADER_ARGUMENT.search(key) or re.search(r"[/\\]", f"{key}{value}"):
                 raise ValueError(f"{key} could load something from outside, which a network's design may not")
+            most = MOST_SIDE if "size" in key and re.match("ima?ge?|patch|window", key) else MOST_NUMBER
+            if any(isinstance(it, int) and it > most for it in (value if isinstance(value, list) else [value])):
+                raise ValueError(f"{key} is over {most:,}")
         return arguments
 
 

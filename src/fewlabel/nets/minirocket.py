@@ -1,10 +1,14 @@
 """MiniRocket (Dempster, Schmidt and Webb, arXiv 2012.08791) as a torch module."""
 
 import math
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
+from typing import cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,6 +18,8 @@ TAPS = 9
 KERNELS = math.comb(TAPS, 3)  # every way to weigh three taps by 2 and the other six by -1
 MOST_DILATIONS = 32
 MOST_MIXED_CHANNELS = 9
+GRID, LARGEST = 2048, 64  # steps in a deviation, and deviations
+WORTH_COMPILING = 50_000_000  # comparisons
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
@@ -31,6 +37,21 @@ class Dilation(nn.Module):
         self.register_buffer("weight", torch.zeros(KERNELS, channels, TAPS))
         self.register_buffer("thresholds", torch.zeros(KERNELS, levels))
 
+    def edge(self, samples: int) -> int:
+        """The readings at each end where a kernel reaches outside the signal."""
+        return min(math.ceil(self.dilation * (TAPS // 2) / self.stride), (math.ceil(samples / self.stride) - 1) // 2)
+
+    def counted(self, x: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Exactly what `forward` gives, by a compiled loop."""
+        from fewlabel.nets.counting import shares_above
+
+        out, spacing = (
+            np.empty((len(x), *self.thresholds.shape), np.float32),
+            (self.dilation, self.stride, self.edge(x.shape[-1])),
+        )
+        shares_above(x, self.weight.numpy(), self.thresholds.numpy(), spacing, out)
+        return out.reshape(len(x), -1)
+
     def responses(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Half of the kernels over all of the time, and the other half where they lie wholly inside the signal."""
         length, reach = x.shape[-1], self.dilation * (TAPS // 2)
@@ -38,7 +59,7 @@ class Dilation(nn.Module):
         shifts = [padded[..., tap * self.dilation :][..., : length : self.stride] for tap in range(TAPS)]
         taps = torch.stack(shifts, dim=2).flatten(1, 2)
         weight = self.weight.flatten(1)
-        edge = min(math.ceil(reach / self.stride), (taps.shape[-1] - 1) // 2)
+        edge = self.edge(length)
         inside = taps[..., edge : taps.shape[-1] - edge]
         half = KERNELS // 2
         return weight[:half].expand(x.shape[0], -1, -1) @ taps, weight[half:].expand(x.shape[0], -1, -1) @ inside
@@ -63,7 +84,7 @@ class Dilation(nn.Module):
         for response, wanted, thresholds in halves:
             ordered = response.transpose(0, 1).flatten(1).sort().values
             # Digitised signals repeat their values. Moving off them keeps rounding from deciding a comparison.
-            thresholds.copy_(ordered.gather(1, (wanted * (ordered.shape[1] - 1)).long()) + 1e-3)
+            thresholds.copy_(ordered.gather(1, (wanted * (ordered.shape[1] - 1)).long()) + 2.5 / GRID)
 
 
 class MiniRocket(nn.Module):
@@ -73,6 +94,7 @@ class MiniRocket(nn.Module):
     """
 
     name = "minirocket"
+    compared = 0
 
     def __init__(self, scale: Standardise, samples: int, features: int, stride: int = 1) -> None:
         super().__init__()
@@ -91,7 +113,7 @@ class MiniRocket(nn.Module):
     def draw(self, examples: Tensor, seed: int) -> None:
         """Draw channels and thresholds, from a few of `examples` (count, channels, samples) for each dilation."""
         rng = np.random.default_rng(seed)
-        examples = self.scale(examples)
+        examples = self._on_grid(examples)
         drawn = 0
         for dilation in self.dilations:
             assert isinstance(dilation, Dilation)
@@ -102,5 +124,22 @@ class MiniRocket(nn.Module):
             drawn += count
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.scale(x).contiguous()
-        return torch.cat([dilation(x) for dilation in self.dilations], dim=1)
+        x = self._on_grid(x).contiguous()
+        if torch.compiler.is_compiling() or not (x.is_cpu and x.dtype == torch.float32) or not self._repays(x):
+            return torch.cat([dilation(x) for dilation in self.dilations], dim=1)
+
+        def features(part: Tensor) -> Tensor:
+            each = cast(Iterable[Dilation], self.dilations)
+            return torch.from_numpy(np.hstack([it.counted(part.detach().numpy()) for it in each]))
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            return torch.cat(list(threads.map(features, x.chunk(torch.get_num_threads()))))
+
+    def _repays(self, x: Tensor) -> bool:
+        """Whether this process has had enough to count to load the compiled loop."""
+        MiniRocket.compared += len(x) * x.shape[-1] * self.width // self.stride
+        return MiniRocket.compared > WORTH_COMPILING and len(x) > 0
+
+    def _on_grid(self, x: Tensor) -> Tensor:
+        """Sums of such values are exact in float32, so every order and device of adding gives the same features."""
+        return (self.scale(x).clamp(-LARGEST, LARGEST) * GRID).round() / GRID

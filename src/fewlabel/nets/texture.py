@@ -10,6 +10,7 @@ FILTERS, SCALES, MOST_SIDE = 24, (1, 2, 4), 128
 class Texture(nn.Module):
     """(batch, 3, side, side), from 0 to 255, to (batch, width): how random filters respond, at three scales."""
 
+    name = "texture"
     width = 6 + 2 * FILTERS * len(SCALES)
     filters: Tensor
     mean: Tensor

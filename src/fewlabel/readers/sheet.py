@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from fewlabel.core.errors import UserError, some
-from fewlabel.core.files import read_text
+from fewlabel.core.files import narrowed, read_text
 from fewlabel.core.settings import Reading
 from fewlabel.core.tables import unguard
 
@@ -190,9 +190,9 @@ def _standardise(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
         name: column(own.get(name) or name, bool(own.get(name)))
         for name in (*own, "row", "split", "start", "end", "mpp")
     }
-    for name in ("label", "patient", "row"):
+    for name in ("label", "patient", "row", "split", "start", "end", "mpp"):
         if (values := found[name]) is not None:
-            found[name] = cleaned(name, values)
+            found[name] = cleaned(name, values) if name in ("label", "patient", "row") else values.map(narrowed)
     if len(reading.label_column) > 1:
         found["label"] = join_indicators(pd.concat([column(name, True) for name in reading.label_column], axis=1))
     if (masks := column("mask", False)) is not None and masks.any() and _key(label or "mask") == "mask":

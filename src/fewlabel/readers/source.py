@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-MOST_VALUES = 2_000_000_000  # in one file of arrays, which is held in memory whole
+MOST_VALUES = 2_000_000_000  # that are read from one file, since those are held in memory whole
+# What a header may claim. Each is several times the largest in real use.
+MOST_CHANNELS, MOST_RECORDS, MOST_PIXELS, MOST_RATE = 10_000, 5_000_000, 100_000_000_000, 1e9
+UNCALIBRATED = "uncalibrated"  # stands for the unit of a channel that has no gain
 
 
 class Channel(NamedTuple):
@@ -116,6 +119,19 @@ class Parsed(File):
         return [values[channel] for channel in channels]
 
 
+def require_at_most(count: int, most: int, what: str) -> None:
+    if count > most:
+        raise ValueError(f"it claims {count:,} {what}, and the limit is {most:,}. If that is right, divide it")
+
+
 def require_holdable(values: int) -> None:
-    if values > MOST_VALUES:
-        raise ValueError(f"it holds {values:,} values, and the limit is {MOST_VALUES:,}. Divide it into several files")
+    require_at_most(values, MOST_VALUES, "values")
+
+
+def require_plausible(header: Header) -> None:
+    require_at_most(len(header.channels), MOST_CHANNELS, "channels")
+    require_at_most(header.records or 1, MOST_RECORDS, "records")
+    require_at_most(header.width * header.height, MOST_PIXELS, "pixels")
+    for rate in {it.rate for it in header.channels}:
+        if rate is not None and not 1 / MOST_RATE < rate < MOST_RATE:
+            raise ValueError(f"it claims a sampling rate of {rate:g} Hz")

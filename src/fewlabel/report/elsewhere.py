@@ -36,7 +36,6 @@ def write_elsewhere_report(path: Path, results: dict[str, Any]) -> None:
 
 
 def write_private_maps(path: Path, points: pd.DataFrame) -> None:
-    maps = [
-        (f"By {name}", shift_plots.map_by(points, name)) for name in ("cohort", "patient", "label") if name in points
-    ]
+    names = [it for it in ("cohort", "site", "domain", "patient", "label") if it in points]
+    maps = [(f"By {name}", shift_plots.map_by(points, name)) for name in names]
     write_page(path, "examples.html", sections={"The map": maps}, nights=[], simulated=False)

@@ -127,6 +127,8 @@ def quality(results: dict[str, Any]) -> Finding:
         remarks.append(unchecked)
     if (start := results["encoder"]["start"]) and start["missing"]:
         remarks.append("No pretrained weights could be had, so it started from random ones, and may fall far short.")
+    if lost := results["data"]["lost_tiles"]:
+        remarks.append(f"{lost:,} tiles could not be read, and were taken as glass.")
     if outcome == "too few patients":
         remarks.insert(0, "That is too few patients to tell whether the model beats guessing.")
     elif outcome != "better":
@@ -174,6 +176,8 @@ def helped(results: dict[str, Any]) -> Finding:
         f"{number(baseline['test']['value'])}. On the same patients, the gain is "
         f"{with_interval(comparison['difference'], '+')}."
     )
+    if any(it["hurried"] and not it["pretrained"] for it in results["candidates"].values()):
+        detail += " The time cut short a network without pretraining, so a longer run may find a smaller gain."
     curve = results["efficiency"]
     if comparison["outcome"] == "better" and curve and (same := curve["same_score"]) and same < curve["labels"][-1]:
         least, most = curve["labels"][0], curve["labels"][-1]

@@ -4,7 +4,7 @@ import statistics
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -78,12 +78,15 @@ def _train(
         if schedule.steps * side.size > place.processes * len(side.windows):  # else streaming reads fewer
             keep_resident_if_it_fits(side.windows, device)
     source = source.resized(max(it.size for it in source.sides), *place)
+    statistics_span: AbstractContextManager[list[Tensor]] = nullcontext([])
+    if shared:
+        statistics_span = spanning_statistics(objective.to(device), device)
     with (
         tuned(device),
         seeded(source.seed, device),
         torch.enable_grad(),
         divided_among(place.processes),
-        spanning_statistics(objective.to(device), device) if shared else nullcontext([]) as drifting,
+        statistics_span as drifting,
     ):
         objective.size_for(len(source.pool), source.size)
         phases = objective.to(device).train().phases()

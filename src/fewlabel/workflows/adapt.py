@@ -86,7 +86,7 @@ def _carry_out(job: AdaptationJob, run: Run, started: float) -> None:
         planner = run.planner(settings, job.minutes, started, shares)
         adapted = by_method(job.adapter, job.model, planner, run.checkpoints)
     model, test = _for_the_target(job, adapted.model), job.target.test
-    model.save(run.folder / "model")
+    run.write_model(model)
     encoder = adapted.network.features
     assert isinstance(encoder, Encoder)
     seen = Seen.of(job.split.development.table, test.table).after(job.home.seen)

@@ -84,6 +84,8 @@ def carry_out(job: Job, run: Run, started: float, *, simulated: bool = False) ->
         values = assessment.answered.values if assessment else model.values(test, job.device)
         predictions = assessment.answered.predictions if assessment else model.tabulate(test, values, job.device)
         write_table(run.folder / "predictions.csv", predictions)
+        if assessment:
+            write_table(run.folder / "patients.csv", assessment.by_patient)
         home = _home(job, developed, Home.test_table(test, values), seen, run)
         home.save(run.folder)
 
@@ -187,6 +189,7 @@ def _results(job: Job, developed: Developed, assessment: Assessment | None) -> d
             name: {
                 "title": candidate.title,
                 "pretrained": candidate.pretrained,
+                "hurried": developed.fitted[name].hurried,
                 "share": weights.get(name, 0) / sum(weights.values()),
                 **scores_of(name),
             }

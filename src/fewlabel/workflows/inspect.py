@@ -13,6 +13,7 @@ from fewlabel.core.errors import UserError, cause_of, some
 from fewlabel.core.progress import quietly
 from fewlabel.core.settings import Settings
 from fewlabel.core.tables import require_replaceable, write_table
+from fewlabel.data.admission import OFF_SCALE
 from fewlabel.data.catalogue import Listing
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.contract import Contract, infer_contract
@@ -83,7 +84,7 @@ def inspect(
 def _problems_in_fit(job: Job) -> dict[str, str]:
     """By file, for the files that `fit` has decoded: empty, unless it leaves out all of one for a fault."""
     lost = job.split.left_out
-    faults = lost[lost["decoded"].eq(True) & lost["fingerprint"].eq("")]
+    faults = lost[lost["decoded"].eq(True) & (lost["fingerprint"].eq("") | lost["problem"].str.startswith(OFF_SCALE))]
     used = [*job.split.development.table["file"], *job.split.test.table["file"]]
     return dict(zip(faults["file"], faults["problem"], strict=True)) | dict.fromkeys(used, "")
 

@@ -295,6 +295,7 @@ class Job:
             "in_one_fold": self._untaught(),
             "held_out": {"items": len(outside), "patients": outside["person"].nunique()},
             "left_out": self.split.causes(),
+            "lost_tiles": sum((self.split.development.lost_tiles() | self.split.test.lost_tiles()).values()),
         }
 
     def _untaught(self) -> list[str]:

@@ -56,6 +56,7 @@ class SignalOptions(ReadingOptions, total=False):
     trim_wake: float | None
     size: int | None
     all_tiles: bool | None
+    normalise_stain: bool | None
 
 
 def load(data: PathLike, labels: Labels = None, **options: Unpack[ReadingOptions]) -> Cohort:

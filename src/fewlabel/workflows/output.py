@@ -17,8 +17,8 @@ import torch
 from filelock import FileLock, Timeout
 
 from fewlabel import __version__
-from fewlabel.core.errors import UserError, some
-from fewlabel.core.files import write_json, write_text
+from fewlabel.core.errors import UserError, cause_of, some
+from fewlabel.core.files import remove_scratch, require_format, write_json, write_text
 from fewlabel.core.progress import say
 from fewlabel.core.settings import Settings
 from fewlabel.core.tables import write_table
@@ -81,18 +81,22 @@ class Output:
         self.require_free(request)
         if self.finished:
             say(f"{self.folder} already holds this run, finished.")
+            shutil.rmtree(self.checkpoints, ignore_errors=True)
         return not self.finished
 
     @contextmanager
     def claimed(self, request: str) -> Iterator[None]:
         """Hold the folder for the job that `request` identifies, and mark it finished if the block succeeds."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)  # it will name patients
         try:
             lock = FileLock(self.folder / ".lock", blocking=False).acquire()
         except Timeout:
             raise UserError(f"Another process is writing to {self.folder}. Wait, or give --out a new folder.") from None
         with lock:
             self.require_free(request)
+            if self.finished:
+                raise UserError(f"Another process has just finished this run in {self.folder}.")
+            remove_scratch(self.folder)
             marker = {"format": FORMAT, "version": __version__, "request": request}
             if self._marker():
                 say("Going on from where this run stopped.")
@@ -120,7 +124,10 @@ class Output:
         )
         columns = [*identity(used), "patient", "split", *["fold"] * bool(split.folds)]
         used["fold"] = (used["fold"].where(used["fold"] >= 0) + 1).astype("Int64") if split.folds else 0
+        columns += ["mpp", "mpp_from"] * split.contract.is_image
         write_table(self.folder / "split.csv", used[columns].drop_duplicates())
+        if not split.contract.is_image:
+            write_table(self.folder / "excluded.csv", _excluded_time(pd.concat([used, split.left_out])))
         write_table(self.folder / "skipped.csv", split.left_out[[*identity(split.left_out), "problem"]])
 
     def write_results(self, results: dict[str, Any]) -> None:
@@ -131,7 +138,17 @@ class Output:
             marker = json.loads((self.folder / RUN_MARKER).read_bytes())
         except (FileNotFoundError, ValueError):
             return {}
-        return marker if isinstance(marker, dict) and "request" in marker else {}
+        if not (isinstance(marker, dict) and "request" in marker):
+            return {}
+        require_format(marker, FORMAT, self.folder / RUN_MARKER)
+        return marker
+
+
+def _excluded_time(items: pd.DataFrame) -> pd.DataFrame:
+    """The seconds of each patient and label that a fault in the signal made unusable."""
+    lost = items[items["decoded"].eq(True) & items["lost_seconds"].gt(0)]
+    cause = lost["problem"].map(cause_of).replace("", "gaps, missing samples or flat signal")
+    return lost.assign(cause=cause).groupby(["patient", "label", "cause"])["lost_seconds"].sum().round(2).reset_index()
 
 
 def provenance(device: torch.device, started: float, settings: Settings | None = None) -> dict[str, Any]:

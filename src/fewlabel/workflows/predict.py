@@ -75,6 +75,8 @@ def predict(
                 sources = dict(zip(part.table["file"], (it.source for it in part.pictures), strict=True))
                 write_heat_maps(maps, answer.tiles, sources, model.task)
         table = model.tabulate(part, answer, chosen, lost)
+        for file, count in part.lost_tiles().items():
+            say(f"{file}: {count:,} tiles cannot be read, and are taken as glass.")
         if maps and (len(answer.tiles) or answer.masks):
             say(f"The {'masks' if answer.masks else 'heat maps'} are in {maps}, as pictures and as GeoJSON.")
     if path:
@@ -83,6 +85,8 @@ def predict(
     with quietly(quiet):
         flagged, scored = table["unfamiliar"].gt(1).sum(), table["unfamiliar"].count()
         say(f"{flagged:,} of {scored:,} are unfamiliar, with a score over 1. At home about 1 in 20 is.")
+        if 2 * flagged > scored:
+            say("So most are unlike the training data. Check their gain, unit and rate before you trust the answers.")
     if drawing:
         from fewlabel.report.timelines import write_timelines  # matplotlib takes longer to load than one prediction
 

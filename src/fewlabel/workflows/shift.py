@@ -33,6 +33,7 @@ from fewlabel.models.pretrainer import Pretrainer
 from fewlabel.models.starts import Starts
 from fewlabel.models.stored import weights_digest
 from fewlabel.nets.encoder import BODIES
+from fewlabel.readers.sheet import SUBGROUP
 from fewlabel.report.elsewhere import write_elsewhere_report, write_private_maps
 from fewlabel.train.device import choose_device, keep_resident_if_it_fits
 from fewlabel.workflows.compared import census, channel_map_of
@@ -62,7 +63,7 @@ def shift(
 ) -> Findings:
     """Test whether two cohorts differ by more than their patients do, map them, and say how they differ.
 
-    `labels` are the two cohorts' sheets, of which only the patients are read. The features are random convolutions,
+    `labels` are the two cohorts' sheets, for their patients and the private map. The features are random convolutions,
     unless `encoder` is a folder that `fit` or `pretrain` wrote, or names one to pretrain on both for `minutes`.
     """
     started = time.monotonic()
@@ -137,7 +138,9 @@ def _both(cohorts: Sequence[Cohort], intake: Intake) -> tuple[list[Part], Split]
             part, unusable = any_patients(cohort, intake)
         except UserError as error:
             raise UserError(f"{cohort.origin or f'Cohort {side}'}: {error}") from None
-        parts.append(Part(part.table.assign(split=side), part.signals))
+        labels = cohort.table[cohort.table["start"].isna()].groupby(["listing", "row"], dropna=False)["label"].first()
+        shown = part.table.join(labels.rename("shown"), on=["listing", "row"])["shown"]  # only the private map has them
+        parts.append(Part(part.table.assign(split=side, shown=shown), part.signals))
         lost.append(unusable)
     return parts, Split(intake.contract, Part.joined(parts), parts[0].emptied(), pd.concat(lost, ignore_index=True))
 
@@ -168,10 +171,14 @@ def _with_mix(portrait: Portrait, part: Part, model: Model | None, device: torch
 
 
 def _places(drawn: Map, parts: Sequence[Part], portraits: Sequence[Portrait]) -> pd.DataFrame:
-    """The private table of the map: each point's recording, patient and cohort."""
+    """The private table of the map: each point's recording, patient and cohort, and any site and label."""
     tables = []
     for part, portrait, rows, places in zip(parts, portraits, drawn.rows, drawn.places, strict=True):
         items = part.table.iloc[portrait.item[rows]].rename(columns={"split": "cohort"})
         tables.append(items.assign(x=places[:, 0].round(4), y=places[:, 1].round(4)))
     table = pd.concat(tables, ignore_index=True)
-    return table[[*identity(table.drop(columns=["x", "y"])), "patient", "cohort", "x", "y"]]
+    table = table.rename(columns={SUBGROUP + it: it for it in ("site", "domain")}).assign(label=table["shown"])
+    known = {
+        it: table[it].fillna("") for it in ("site", "domain", "label") if it in table and table[it].fillna("").any()
+    }
+    return table.assign(**known)[[*identity(table.drop(columns=["x", "y"])), "patient", "cohort", *known, "x", "y"]]

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple, Unpack
 import pandas as pd
 import torch
 
-from fewlabel.core.errors import UserError, cause_of, require_among
+from fewlabel.core.errors import PassingError, UserError, cause_of, require_among
 from fewlabel.core.files import write_json
 from fewlabel.core.progress import quietly, say
 from fewlabel.core.seeds import digest
 from fewlabel.core.tables import write_table
+from fewlabel.data.catalogue import content_of
 from fewlabel.data.subject import Subject
 from fewlabel.measure.tidy import COLUMNS, over_seeds
 from fewlabel.models.cost import Cost
@@ -43,7 +44,12 @@ class Planned(NamedTuple):
         it = self.experiment
         place = {"grid": self.grid, "data": it.subject.name}
         place |= {"test_on": next(iter(it.subject.tests))} if it.grid.adapts else {}
-        return place | it.cell._asdict() | {"encoder": it.recipe.encoder, "start": it.start_name}
+        return place | it.cell._asdict() | {"encoder": _shareable(it.recipe.encoder), "start": it.start_name}
+
+
+def _shareable(encoder: str) -> str:
+    """A file of weights goes by its name alone."""
+    return path.name if (path := Path(encoder).expanduser()).is_absolute() or path.exists() else encoder
 
 
 def study(
@@ -70,10 +76,12 @@ def study(
         book, chosen = StudyBook.read(str(recipe), quick=quick), choose_device(device)
         sets, content = load_sets(book, Path(recipe).expanduser().parent, data, labels, options)
         request = digest("study", book.model_dump_json(exclude={"data"}), content)
-        if not output.is_due(request):
-            return output
         notes: list[str] = []
         plan = list({str(it.point): it for it in _planned(book, sets, chosen, notes)}.values())
+        named = {Path(it.experiment.recipe.encoder).expanduser() for it in plan}
+        request = digest(request, *(content_of(str(it)) for it in sorted(named) if it.is_file()))
+        if not output.is_due(request):
+            return output
         problems = _costed(plan, output, notes)
         if not dry_run:
             with output.claimed(request):
@@ -144,6 +152,8 @@ def _costed(plan: Sequence[Planned], output: Output, notes: Sequence[str]) -> di
     for key, experiment in due.items():
         try:
             cost.add(experiment)
+        except PassingError:
+            raise
         except UserError as error:
             problems[key] = str(error)
     if len(problems) == len(distinct):
@@ -174,6 +184,8 @@ def _carried_out(plan: Sequence[Planned], problems: Mapping[str, str], output: O
                     (it for it in outcome["scores"] if it["metric"] in ("macro_f1", "overlap")), outcome["scores"][0]
                 )
                 shown = f"{first['metric']} {first['value'] or 0:.3f}"
+            except PassingError:
+                raise
             except UserError as error:
                 # Only the cause, since the rest may name a file and the report is passed on.
                 outcome = {"problem": (shown := cause_of(str(error))), "scores": []}

@@ -1,5 +1,6 @@
 """A cohort held as arrays."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewlabel.readers.sheet import as_text, cleaned, join_indicators
-from fewlabel.readers.source import Channel, Header, Source
+from fewlabel.readers.source import MOST_CHANNELS, Channel, Header, Source, require_at_most, require_holdable
 
 COLUMNS = ("label", "patient", "split", "domain")
 MOST_NAMELESS_CHANNELS = 32  # with still fewer samples, the axes are probably swapped
@@ -24,6 +25,7 @@ class Stored:
     load: Callable[[], NDArray[Any]]
 
     def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> NDArray[Any]:
+        require_holdable(math.prod(self.shape))
         return np.asarray(self.load(), dtype)
 
 
@@ -40,6 +42,8 @@ class Arrays(Source):
         if len(shape) not in (2, 3) or 0 in shape or dtype.kind not in "fiu":
             raise ValueError(f"x must hold numbers in the shape (items, channels, time), but is {dtype} {shape}")
         count = shape[1] if len(shape) == 3 else 1
+        require_holdable(math.prod(shape))
+        require_at_most(count, MOST_CHANNELS, "channels")
         if count > max(shape[-1], MOST_NAMELESS_CHANNELS) and "channels" not in self.arrays:
             raise ValueError(
                 f"x has shape {shape}, which means {count} channels of {shape[-1]} samples. Put time last with "
@@ -60,7 +64,8 @@ class Arrays(Source):
         items = self._shape_and_dtype()[0][0]
         table = pd.DataFrame(index=range(items))
         for name in (name for name in COLUMNS if name in self.arrays):
-            given = self.arrays[name]
+            if isinstance(given := self.arrays[name], Stored):
+                require_at_most(math.prod(given.shape), items * MOST_CHANNELS, f"values of {name}")
             values = pd.DataFrame(given if isinstance(given, pd.DataFrame) else np.asarray(given, object), dtype=object)
             # Numbers for names would make the classes of a 0/1 table look like measurements.
             digits = len(str(values.shape[1] - 1))

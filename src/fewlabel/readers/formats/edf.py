@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewlabel.readers.formats.edf_records import Records, Signal, number_in, records_of
-from fewlabel.readers.source import Channel, File, Header
+from fewlabel.readers.source import UNCALIBRATED, Channel, File, Header
 
 LEAST_GAP = 0.01  # seconds; less is the rounding of onsets
 
 
 class EdfFile(File):
+    version = 2
+
     def describe(self) -> Header:
         records = records_of(self.path)
         annotations = sum(1 for _ in records.annotations())
@@ -22,7 +24,7 @@ class EdfFile(File):
         channels = tuple(
             Channel(
                 fields["label"],
-                fields["unit"] if _calibration(fields) else "",
+                fields["unit"] if _calibration(fields) else UNCALIBRATED,
                 float(raw.shape[1] / records.seconds_each),
             )
             for fields, raw in records.signals
@@ -60,6 +62,8 @@ def _physical(signal: Signal) -> NDArray[np.float64]:
 def _gaps(records: Records) -> tuple[tuple[float, float], ...]:
     """From the onset of each record. Some files that say EDF+C have gaps too."""
     onsets, seconds = np.array(list(map(records.onset, range(records.number))), float), float(records.seconds_each)
+    if np.isnan(onsets[-1]) and np.isfinite(onsets[:2]).all() and records.header[195:197] != b"+D":
+        raise ValueError("its last data records have no time stamp, so they were never written. Copy it again")
     if np.isnan(onsets).any() or (np.diff(onsets) < seconds / 2).any():
         if records.header[195:197] == b"+D":
             raise ValueError(

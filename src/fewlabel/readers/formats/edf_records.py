@@ -61,9 +61,14 @@ def records_of(path: Path) -> Records:
     if not any(sizes) or min(sizes) < 0:
         raise ValueError("its header lists no signals")
     start, width = BLOCK * (count + 1), 3 if header[0] == 0xFF else 2
-    held = max(path.stat().st_size - start, 0) // (sum(sizes) * width)
+    held, rest = divmod(max(path.stat().st_size - start, 0), sum(sizes) * width)
     if held < max(stated, 1):
         raise ValueError(f"it is cut short, with {held:,} of its {max(stated, 1):,} data records. Copy it again")
+    # Spare bytes at the end are harmless, unless a longer header or longer records would explain them.
+    longer = stated > 1 and rest % (stated * width) == 0
+    moved = header[184:192].strip().isdigit() and int(header[184:192]) != start
+    if 0 < stated < held or (rest and (longer or moved)):
+        raise ValueError("it is larger than its header says, so one of the two is damaged. Export it again")
     number = stated if stated > 0 else held  # -1 while a device is still recording
     body = np.asarray(np.memmap(path, np.uint8, "r", start, (number, sum(sizes), width)))
     signals, notes = [], []

@@ -1,5 +1,6 @@
 """HDF5 files. No link, virtual dataset or external storage leads out of the file."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -41,7 +42,16 @@ class Hdf5File(ArrayFile):
 
     def _load(self, name: str, field: str | None) -> NDArray[Any]:
         with opened(self.path) as file:
-            return file[name][field or ...]
+            if (node := file[name]).size and not _is_written(node):
+                raise ValueError(f"parts of {name} were never written, and would read as zeros. Write it again")
+            return node[field or ...]
+
+
+def _is_written(dataset: Any) -> bool:
+    if not dataset.chunks:
+        return dataset.id.get_storage_size() > 0
+    grid = (math.ceil(length / each) for length, each in zip(dataset.shape, dataset.chunks, strict=True))
+    return dataset.id.get_num_chunks() >= math.prod(grid)
 
 
 def opened(path: Path) -> Any:

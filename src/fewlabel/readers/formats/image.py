@@ -42,6 +42,9 @@ def _opened(path: Path) -> Pyramid:
         is_tiff = file.read(4) in tiff.MAGIC
     named_as_slide = path.suffix.lower() in vendor.SUFFIXES
     if named_as_slide and vendor.is_vendors(path):
+        if is_tiff and path.suffix.lower() == ".svs":
+            with tiff.open_tiff(path) as file:
+                tiff.require_whole_grid(file.pages.first)
         return vendor.VendorSlide(path)
     if not is_tiff:
         if named_as_slide:

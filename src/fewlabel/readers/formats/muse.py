@@ -1,6 +1,7 @@
 """The rhythm strips of GE MUSE XML, whose leads are 16-bit numbers in Base64."""
 
 import base64
+import zlib
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -26,6 +27,8 @@ def _leads(waveform: Element) -> list[Lead]:
         content = base64.b64decode(lead.findtext("WaveFormData", "") + "==")  # some exports leave the padding off
         if len(content) != 2 * _number(lead, "LeadSampleCountTotal", len(content) // 2):
             raise ValueError("a lead does not have the number of samples that it states. Export it again")
+        if (stated := int(_number(lead, "LeadDataCRC32")) % 2**32) and stated != zlib.crc32(content):
+            raise ValueError("a lead does not match its checksum. Export it again")
         gain = max(_number(lead, "LeadAmplitudeUnitsPerBit"), 0)  # some exports write -10, which is no gain
         unit = lead.findtext("LeadAmplitudeUnits", "") if gain else ""
         leads.append(

@@ -30,6 +30,8 @@ class Picture(Pyramid):
         with open_picture(path) as image:
             self.levels = [Level(*image.size, step=1)]
             across, down = image.info.get("dpi", (None, None))
+            if image.format == "PNG":
+                image.verify()  # decoding passes over the checksums
         self.scale = from_resolution(across, down, "inch") or Scale()
 
     def resized(self, region: Region, width: int, height: int) -> Image.Image:

@@ -33,7 +33,7 @@ class _Content(NamedTuple):
 
 
 class Table(Parsed):
-    version = 2
+    version = 3
 
     def parse(self) -> tuple[Header, Sequence[NDArray[Any]]]:
         columns, _, numbers, clock = self._content()

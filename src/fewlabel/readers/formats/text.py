@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fewlabel.core.files import read_text
+from fewlabel.core.files import narrowed, read_text
 
 MOST_BYTES = 1_000_000_000
 GLANCE_BYTES = 65_536
@@ -11,7 +11,9 @@ GLANCE_BYTES = 65_536
 def whole_text(path: Path) -> str:
     if (size := path.stat().st_size) > MOST_BYTES:
         raise ValueError(f"it has {size:,} bytes of text, and the limit is {MOST_BYTES:,}. Divide it, or save as EDF")
-    return read_text(path)
+    if "\0" in (text := read_text(path).rstrip("\0")):  # loggers pad the end of a file
+        raise ValueError("it has zero bytes among its text, so it is damaged or is no text. Copy it again")
+    return narrowed(text)
 
 
 def glance(path: Path, size: int = GLANCE_BYTES) -> str:

@@ -22,7 +22,7 @@ MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 SCALED_SLIDE, ANY_SLIDE = 1024, 4096  # the longer side from which a flat image is a slide, with a scale and without
 MOST_SEGMENT_PIXELS = 150_000_000
 BAND_PIXELS = 1 << 18  # uncompressed strips are read in bands of about this size
-ASIDE = re.compile("label|macro|overview|thumbnail|preview", re.IGNORECASE)
+ASIDE = re.compile(r"(?<![a-z])(label|macro|overview|thumbnail|preview)(image)?(?![a-z])", re.IGNORECASE)
 UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}  # values of ResolutionUnit
 
 
@@ -30,6 +30,13 @@ def open_tiff(path: Path) -> Any:
     library("imagecodecs")
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters is raised, and listed with its file
     return library("tifffile").TiffFile(path, _multifile=False)
+
+
+def require_whole_grid(page: Any) -> None:
+    """With a damaged width, both tifffile and OpenSlide would shear the image."""
+    listed = page.tags.get("TileOffsets") or page.tags.get("StripOffsets")
+    if listed and listed.count != math.prod(page.chunked):
+        raise ValueError("its size and its number of tiles or strips disagree. Export it again")
 
 
 class Tiff(Pyramid):
@@ -59,7 +66,8 @@ class Tiff(Pyramid):
                 for column in range(part.x // grid.across, math.ceil((part.x + part.width) / grid.across)):
                     with grid.turn:
                         if (segment := DECODED.get(key := (self.stamp, level, row, column))) is None:
-                            segment = grid.segment(file, row, column)
+                            if (segment := grid.segment(file, row, column)) is None:
+                                continue
                             if self.slide or part[2:] != (grid.width, grid.height):  # a whole patch is read once
                                 DECODED.put(key, segment, bytes_of(segment))
                     image.paste(segment, (column * grid.across - part.x, row * grid.down - part.y))
@@ -85,6 +93,7 @@ class _Grid:
             self.across, self.down = self.width, max(BAND_PIXELS // self.width, 1)
         else:
             self.across, self.down = page.tilewidth or self.width, page.tilelength or page.rowsperstrip
+        require_whole_grid(page)
         if (pixels := self.across * self.down) > MOST_SEGMENT_PIXELS:
             raise ValueError(
                 f"{pixels:,} of its pixels are compressed as one, and the limit is {MOST_SEGMENT_PIXELS:,}. "
@@ -92,11 +101,12 @@ class _Grid:
             )
         self.turn = threading.Lock() if pixels > PIECE**2 else nullcontext()  # or each thread would decode a copy
 
-    def segment(self, file: BinaryIO, row: int, column: int) -> Image.Image:
+    def segment(self, file: BinaryIO, row: int, column: int) -> Image.Image | None:
+        """None where nothing was scanned."""
         read = self._band if self._raw else self._decoded
         planes = [read(file, page, plane, row, column) for page in self._pages for plane in range(self._page.shaped[0])]
-        if any(plane is None for plane in planes):  # not scanned
-            return white(self.across, self.down)
+        if any(plane is None for plane in planes):
+            return None
         return self._colours.rgb(planes[0] if len(planes) == 1 else np.concatenate(planes, axis=-1))
 
     def _decoded(self, file: BinaryIO, page: Any, plane: int, row: int, column: int) -> Any:

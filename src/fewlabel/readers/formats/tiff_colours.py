@@ -34,7 +34,7 @@ class Colours:
             self.mode += "a" if alpha == PREMULTIPLIED else "A"
         if page.dtype is None or page.dtype.kind not in "buf" or (page.dtype.kind == "u" and page.dtype.itemsize > 2):
             raise ValueError(f"its values are of type {page.dtype}, in which white is not defined. Save it with 8 bits")
-        self.inverted = kind == WHITE_IS_ZERO
+        self.inverted = np.array([255 * (kind == WHITE_IS_ZERO and it not in "aA") for it in self.mode], np.uint8)
         self.top = 1 if page.dtype.kind == "f" else 2 ** min(bits or 16, int(np.max(page.bitspersample))) - 1
         if self.top > 255 and (stated := int(np.max(page.tags.valueof(MAX_SAMPLE_VALUE, 0)))) >= 255:
             self.top = stated
@@ -51,6 +51,6 @@ class Colours:
             raise ValueError("its values are floats that do not lie between 0 and 1. Save it with 8 bits")
         if values.dtype != np.uint8 or self.top != 255:
             values = np.nan_to_num(values * np.float32(255 / self.top), nan=255).round().clip(0, 255).astype(np.uint8)
-        data = np.ascontiguousarray(255 - values if self.inverted else values)
+        data = np.ascontiguousarray(values ^ self.inverted if self.inverted.any() else values)
         image = Image.frombytes(self.mode, (data.shape[1], data.shape[0]), data.data)
         return on_white(image.convert("LA") if self.mode == "La" else image)

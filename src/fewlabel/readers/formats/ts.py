@@ -13,6 +13,7 @@ from fewlabel.readers.sheet import as_text, cleaned
 from fewlabel.readers.source import Channel, Header, Parsed, require_holdable
 
 TAG = re.compile(r"^\s*@(problemname|data)\b", re.IGNORECASE | re.MULTILINE)
+MOST_PADDING = 100
 
 
 class TsFile(Parsed):
@@ -69,5 +70,7 @@ class TsFile(Parsed):
 def _header(records: list[list[str]]) -> Header:
     lengths = tuple(1 + max(text.count(",") for text in record) for record in records)
     require_holdable(len(records) * len(records[0]) * max(lengths))
+    if len(records) * max(lengths) > MOST_PADDING * sum(lengths):
+        raise ValueError(f"one record is over {MOST_PADDING} times as long as the mean. Give it a file of its own")
     channels = (Channel("", "", None),) * len(records[0])
     return Header(channels, max(lengths), records=len(records), lengths=lengths if len(set(lengths)) > 1 else ())

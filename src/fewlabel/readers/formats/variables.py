@@ -16,7 +16,7 @@ from fewlabel.readers.formats.arrays import COLUMNS, MOST_NAMELESS_CHANNELS, Arr
 from fewlabel.readers.formats.clock import Clock, clock_of
 from fewlabel.readers.formats.naming import roles, seconds_per_unit, words
 from fewlabel.readers.sheet import as_text
-from fewlabel.readers.source import File, Header, require_holdable
+from fewlabel.readers.source import MOST_RECORDS, File, Header, require_at_most
 
 Variables = Mapping[str, Stored]  # by path; an attribute's is that of its owner, a slash, and its name
 
@@ -52,7 +52,6 @@ class ArrayFile(File):
     def describe(self) -> Header:
         content = self._content()
         header = content.arrays.describe()
-        require_holdable((header.records or 1) * len(header.channels) * header.samples)
         if clock := _clock(content):
             if header.rate and clock.rate and not math.isclose(header.rate, clock.rate, rel_tol=0.01):
                 raise ValueError(f"it states {header.rate:g} Hz, but its times give {clock.rate:g} Hz. Remove one")
@@ -195,6 +194,7 @@ def _fact(variables: Variables, signals: list[str], fact: str) -> NDArray[Any] |
 
 
 def _values(array: Stored, fact: str) -> tuple[object, ...]:
+    require_at_most(math.prod(array.shape), MOST_RECORDS, f"values for its {fact}")
     values = np.ravel(array)
     if fact == "rate":
         try:

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from fewlabel.readers.formats.wfdb_alike import alike
-from fewlabel.readers.source import Channel, File, Header
+from fewlabel.readers.formats.wfdb_alike import alike, require_sum
+from fewlabel.readers.source import UNCALIBRATED, Channel, File, Header, require_holdable
 
 GAP = "~"  # stands for a missing segment or signal file
 
 
 class WfdbRecord(File):
+    version = 2
+
     def describe(self) -> Header:
         usual = alike(self.path, self._parse)
         return usual.kind.header._replace(companions=(usual.file,)) if usual else self._parse()[1]
@@ -21,18 +24,32 @@ class WfdbRecord(File):
     def read(self, channels: Sequence[int]) -> Sequence[NDArray[Any]]:
         if usual := alike(self.path, self._parse):
             return list(usual.values(str(self.path.parent), channels))
+        parsed, header = self._parse()
+        require_holdable(header.samples * len(header.channels))
         # The uniform layout would average a faster channel down with no anti-aliasing filter.
-        record = self._call("read_record", self.path, layout="expanded", channels=list(channels))
-        return [values[None] for values in record.signals.values]
+        values = _call("read_record", self.path, layout="expanded", channels=list(channels)).signals.values
+        if hasattr(parsed, "segments"):
+            self._check_segments(parsed)
+        elif parsed.n_frames:
+            for channel, own in zip(channels, values, strict=True):
+                _require_sum(parsed.signals[channel], own)
+        return [it[None] for it in values]
+
+    def _check_segments(self, parsed: Any) -> None:
+        """Joined, they no longer show their own checksums."""
+        for path in {self.path.with_name(f"{it.name}.hea") for it in parsed.segments if it.name != GAP and it.n_frames}:
+            segment = WfdbRecord(path)
+            segment.read(range(len(segment.describe().channels)))
 
     def _parse(self) -> tuple[Any, Header]:
-        header = self._call("read_header", self.path)
+        header = _call("read_header", self.path)
         parts, companions = [header], []
         if hasattr(header, "segments"):
             companions = [f"{segment.name}.hea" for segment in header.segments if segment.name != GAP]
-            parts = [self._call("read_header", self.path.with_name(name)) for name in companions]
+            parts = [_call("read_header", self.path.with_name(name)) for name in companions]
         if not parts or not parts[0].signals:
             raise ValueError("the header lists no signals")
+        _require_consistent(header, parts)
         companions += [signal.file_name for part in parts for signal in part.signals if signal.file_name != GAP]
         # The first part defines the channels. In a variable layout it holds no samples, and so no calibration.
         uncalibrated = {
@@ -41,20 +58,46 @@ class WfdbRecord(File):
         channels = tuple(
             Channel(
                 signal.name or "",
-                "" if signal.name in uncalibrated else signal.units or "",
+                UNCALIBRATED if signal.name in uncalibrated else signal.units or "",
                 float(header.fs * signal.samples_per_frame),
             )
             for signal in parts[0].signals
         )
         if header.n_frames == 0 and all(signal.file_name == GAP for signal in parts[0].signals):
             raise ValueError("a layout header holds no samples")
-        frames = header.n_frames or self._call("read_record", self.path, layout="expanded").metadata.n_frames
+        if header.n_frames == 0:
+            raise ValueError("its header gives a length of 0. Put in the true one, or leave that field out")
+        frames = header.n_frames or _call("read_record", self.path, layout="expanded").metadata.n_frames
+        if any((signal.skew or 0) >= frames for part in parts for signal in part.signals):
+            raise ValueError("a signal's skew is longer than the record")
+        require_holdable(frames * max(signal.samples_per_frame for signal in parts[0].signals))
         samples = frames * min(signal.samples_per_frame for signal in parts[0].signals)
         return header, Header(channels, samples, companions=tuple(dict.fromkeys(companions)))
 
-    @staticmethod
-    def _call(function: str, path: Path, **options: object) -> Any:
-        import wfdb
 
-        with warnings.catch_warnings(action="ignore"):  # of odd dates and the like, which change no sample
-            return getattr(wfdb, function)(path, **options)
+def _require_consistent(header: Any, parts: Sequence[Any]) -> None:
+    """wfdb checks none of this, and would read scrambled or misscaled signals."""
+    for part in parts:
+        if len(part.signals) != part.n_signals:
+            raise ValueError(f"its header promises {part.n_signals} signals, and lists {len(part.signals)}")
+    if len({header.fs, *(part.fs for part in parts)}) > 1:
+        raise ValueError("its segments differ in their sampling rate")
+    if parts[0].n_frames != 0 and len({tuple(it.name for it in part.signals) for part in parts}) > 1:
+        raise ValueError("its segments differ in their signals, and it has no layout to join them by")
+    units = {it.name: it.units for it in parts[0].signals}
+    if any(it.adc_gain and units.get(it.name, it.units) != it.units for part in parts[1:] for it in part.signals):
+        raise ValueError("its segments differ in a signal's unit. Use each segment as a record of its own")
+
+
+def _require_sum(signal: Any, values: NDArray[np.float64]) -> None:
+    """Of the stored numbers, where the values still tell those."""
+    if signal.checksum and signal.adc_gain and not signal.skew and np.isfinite(values).all():
+        stored = np.rint(values * signal.adc_gain + signal.baseline)
+        require_sum(signal.file_name, int(stored.sum(dtype=np.int64)), signal.checksum)
+
+
+def _call(function: str, path: Path, **options: object) -> Any:
+    import wfdb
+
+    with warnings.catch_warnings(action="ignore"):  # of odd dates and the like, which change no sample
+        return getattr(wfdb, function)(path, **options)

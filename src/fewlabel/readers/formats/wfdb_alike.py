@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from fewlabel.readers.source import Header
 
 LINE = re.compile(rb"^[^#\r\n].*", re.MULTILINE)
-# After the second group stand the first value and the checksum, which are each record's own.
-SIGNAL_LINE = re.compile(rb"^([\w.-]+) (16\S* \S+ \d+ -?\d+) -?\d+ -?\d+ (\d+ .*)", re.MULTILINE)
+# The file, the calibration, the checksum and the name. The first value, like the checksum, is each record's own.
+SIGNAL_LINE = re.compile(rb"^([\w.-]+) (16\S* \S+ \d+ -?\d+) -?\d+ (-?\d+) (\d+ .*)", re.MULTILINE)
 INVALID = -32768
 MOST_KINDS = 256
 
@@ -32,6 +32,7 @@ class Kind(NamedTuple):
 class Alike(NamedTuple):
     kind: Kind
     file: str
+    checksums: Sequence[bytes]
 
     def values(self, folder: str, channels: Sequence[int]) -> NDArray[np.float64]:
         """(channels, 1, time)."""
@@ -41,6 +42,8 @@ class Alike(NamedTuple):
             raise ValueError(f"{self.file} holds {len(content) // 2:,} samples, and its header promises {size:,}")
         rows = np.array(channels)
         digital = np.frombuffer(content, "<i2", size).reshape(header.samples, -1).T[rows]
+        for channel, total in zip(channels, digital.sum(1, dtype=np.int16).tolist(), strict=True):
+            require_sum(self.file, total, int(self.checksums[channel]))
         values = digital.astype(float)
         if baselines.any():
             values -= baselines[rows]
@@ -59,7 +62,7 @@ def alike(path: Path, parse: Callable[[], tuple[Any, Header]]) -> Alike | None:
     lines, signals = LINE.findall(content), SIGNAL_LINE.findall(content)
     if not signals or len(signals) != len(lines) - 1:
         return None
-    files, calibrations, names = zip(*signals, strict=True)
+    files, calibrations, checksums, names = zip(*signals, strict=True)
     if len(set(files)) > 1:
         return None
     key = (*lines[0].split()[1:4], *calibrations, *names)
@@ -68,7 +71,16 @@ def alike(path: Path, parse: Callable[[], tuple[Any, Header]]) -> Alike | None:
             _kinds.clear()
         _kinds[key] = _kind(*parse())
     kind = _kinds[key]
-    return Alike(kind, files[0].decode()) if kind else None
+    return Alike(kind, files[0].decode(), checksums) if kind else None
+
+
+def require_sum(file: str, total: int, checksum: int) -> None:
+    """Writers that work out no checksum put 0."""
+    if checksum and (total - checksum) % 2**16:
+        raise ValueError(
+            f"{file} does not match its header's checksums. Copy it again or, if it was changed on purpose, set those "
+            "to 0"
+        )
 
 
 def _bytes(path: str) -> bytes:

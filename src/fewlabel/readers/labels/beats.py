@@ -39,6 +39,8 @@ def _read(path: Path, seconds: float) -> tuple[list[Span], list[Span]]:
     """The beats and the rhythms that lie within a recording of that length."""
     import wfdb
 
+    if path.read_bytes()[-2:] != bytes(2):  # wfdb drops the last word unread
+        raise ValueError("the file is cut short")
     with warnings.catch_warnings(action="ignore"):
         marks = wfdb.read_annotations(path)
     times = (marks.sample / marks.fs).tolist()

@@ -21,7 +21,9 @@ def event_labels(folder: Folder) -> Found | None:
                 try:
                     if len(fits) > 1:
                         raise UnusableFile(f"ambiguous annotations: they could belong to any of {some(fits)}")
-                    events[recording] += aligned(marks.annotations, marks.clock, on)
+                    if not _within(folder, recording, placed := aligned(marks.annotations, marks.clock, on)):
+                        raise UnusableFile("misaligned annotations: by their start time, none lies in the recording")
+                    events[recording] += placed
                 except UnusableFile as error:
                     problems[recording] = UnusableFile(f"{error} ({name})")
 
