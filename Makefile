@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test bench gpu accuracy
+.PHONY: install demo test checks pytest bench gpu accuracy robustness
 
 install: .venv/.everything
 
@@ -11,12 +11,17 @@ demo: .venv/.product
 # Without cached bytecode, every process that a test starts would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-# One thread for each process. Numba, which aeon uses, would otherwise reset torch's count.
 test: install
+	$(MAKE) --jobs=2 checks pytest
+
+checks:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# One thread for each process. Numba, which aeon uses, would otherwise reset torch's count.
+pytest:
 	OMP_NUM_THREADS=1 NUMBA_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # DATA, if given, is as for `accuracy`.
@@ -42,6 +47,10 @@ accuracy: install
 	$(BIN)/python benchmarks/suggestions.py "$(DATA)"
 	$(BIN)/python benchmarks/honesty.py
 	$(BIN)/python benchmarks/pathology.py "$(DATA)"
+
+robustness: install
+	$(BIN)/python benchmarks/kills.py
+	$(BIN)/python benchmarks/damage.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

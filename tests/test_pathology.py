@@ -99,7 +99,7 @@ def test_a_model_of_images_exports(name, request, tmp_path):
     model = fl.load_model(request.getfixturevalue(name).folder)
     model.predictors, model.manifest = model.predictors[:1], model.manifest.replaced(members=model.manifest.members[:1])
     x = 255 * torch.rand(2, 3, model.contract.samples, model.contract.samples)
-    torch.onnx.export(model, (x,), tmp_path / "model.onnx", input_names=["x"], verbose=False)
+    torch.onnx.export(model, (x,), tmp_path / "model.onnx", input_names=["x"], optimize=False, verbose=False)
     (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x.numpy()})
     np.testing.assert_allclose(exported, model(x).detach(), atol=1e-3)
 

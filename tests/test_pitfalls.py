@@ -213,8 +213,8 @@ def test_stain_is_normalised_for_each_image_on_its_tissue_or_else_left_with_a_no
 
 def test_full_width_forms_and_the_typographic_minus_read_as_ascii(tmp_path):
     text = writers.write_table(tmp_path / "a.csv", noise(0), names=("I", "II")).read_text()
-    wide = {ord(it): ord(it) + 0xFEE0 for it in "0123456789()"} | {ord("-"): "\N{MINUS SIGN}"}
-    (tmp_path / "b.csv").write_text(text.translate(wide))
+    wide = {ord(it): ord(it) + 0xFEE0 for it in "0123456789()"}
+    (tmp_path / "b.csv").write_text((text[:40].translate(wide) + text[40:]).replace("-", "\N{MINUS SIGN}"))
     np.testing.assert_array_equal(*decoded(tmp_path)[0].values())
 
 

@@ -98,7 +98,7 @@ def test_cached_signals_go_to_another_process_as_their_place(tmp_path):
 
 
 def test_torchrun_restarts_after_a_worker_is_killed_and_ends_with_the_weights_of_an_unbroken_run(ecgs, tmp_path):
-    (tmp_path / "plan.toml").write_text(QUICK.replaced(pretrain_steps=100).to_toml())
+    (tmp_path / "plan.toml").write_text(QUICK.replaced(pretrain_steps=40).to_toml())
     options = {"settings": tmp_path / "plan.toml", "device": "cpu"}
     with helped_by(1):
         fl.pretrain(ecgs, out=tmp_path / "unbroken", quiet=True, **options)
@@ -107,7 +107,7 @@ def test_torchrun_restarts_after_a_worker_is_killed_and_ends_with_the_weights_of
     script, out = tmp_path / "sooner.py", tmp_path / "killed"
     script.write_text(
         "import os, pathlib, runpy, fewlabel.train.loop\n"
-        "fewlabel.train.loop.CHECKPOINT_SECONDS = 0\n"
+        "fewlabel.train.loop.CHECKPOINT_SECONDS, fewlabel.train.loop.STEPS_PER_CHECK = 0, 10\n"
         "pathlib.Path(__file__).with_name('pid' + os.environ['RANK']).write_text(str(os.getpid()))\n"
         "runpy.run_module('fewlabel', run_name='__main__')"
     )

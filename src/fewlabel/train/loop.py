@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewlabel.core.errors import UserError
+from fewlabel.core.errors import PassingError, UserError
 from fewlabel.core.progress import progress_bar, quietly, say
 from fewlabel.core.seeds import seed_for
 from fewlabel.core.spanning import average_, divided_among
@@ -58,9 +58,15 @@ def train(
     if (fitting := fitting_size(objective, source, processes)) < source.size:
         say(f"{title}: batches of {source.size:,} do not fit on the GPU, so they have {(size := fitting):,}.")
     arguments = objective, source.resized(size), schedule, title, capture
-    if processes == 1:
-        return _train(ALONE, *arguments, checkpoint=checkpoint, monitors=monitors)
-    return together(_train, *arguments, checkpoint=checkpoint, monitors=monitors)[0]
+    try:
+        if processes == 1:
+            return _train(ALONE, *arguments, checkpoint=checkpoint, monitors=monitors)
+        return together(_train, *arguments, checkpoint=checkpoint, monitors=monitors)[0]
+    except torch.OutOfMemoryError as error:
+        raise PassingError(
+            f"{title} ran out of GPU memory. If another job is using the card, wait for it and repeat the command. "
+            f"If not, give a batch size under {size:,}."
+        ) from error
 
 
 def _train(

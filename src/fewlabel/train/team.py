@@ -4,6 +4,7 @@ So only one reads the files, builds the cache, makes decisions and writes result
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ import torch
 from torch import distributed
 from torch.distributed.rendezvous import rendezvous
 
-from fewlabel.core.errors import UserError
+from fewlabel.core.errors import PassingError, UserError
 from fewlabel.core.progress import quietly
 from fewlabel.train.parcels import own_card, packed, unpacked
 
@@ -112,9 +113,9 @@ def helped_by(others: int) -> Iterator[None]:
     if others < 1:
         yield
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _on_loopback():
         meeting = Path(folder, "meeting").as_uri()
-        shared = {"GLOO_SOCKET_IFNAME": "lo", **os.environ, "WORLD_SIZE": str(others + 1), "FEWLABEL_MEETING": meeting}
+        shared = {**os.environ, "WORLD_SIZE": str(others + 1), "FEWLABEL_MEETING": meeting}
         helpers = [
             subprocess.Popen(
                 [sys.executable, "-P", "-m", "fewlabel"],
@@ -128,6 +129,18 @@ def helped_by(others: int) -> Iterator[None]:
                 yield
         finally:
             _end(helpers)
+
+
+@contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Processes of one machine need listen to no other."""
+    unset = {"GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"} - os.environ.keys()
+    os.environ.update(dict.fromkeys(unset, "lo"))
+    try:
+        yield
+    finally:
+        for name in unset:
+            del os.environ[name]
 
 
 def _end(helpers: Sequence[subprocess.Popen[bytes]]) -> None:
@@ -154,6 +167,11 @@ def _joined(place: Place, meeting: str | None) -> Iterator[Place]:
     _team.free = 1 if place.process else place.processes
     try:
         yield place
+    except RuntimeError as error:
+        if not re.search("gloo|nccl", str(error), re.IGNORECASE):
+            raise
+        cause = re.sub(r"^\[.*?\] ", "", str(error)).partition("\n")[0].partition(". ")[0][:200]
+        raise PassingError(f"Another process of this job stopped ({cause}). Repeat the command to go on.") from error
     finally:
         dismissed = _team.free > 1  # else the others are in the middle of work that has failed
         if dismissed:
