@@ -1,7 +1,7 @@
 """Times every command through the CLI and the API, on some ECGs and on ten times as many, cold and warm.
 
 Run it on a quiet machine. Cold is with an empty cache. For the API it is also the first call in a process that has
-imported fewlabel, and warm is the second. Training is cut to ten steps, since its time is the user's to choose.
+imported fewlabel, and warm is the second. Training is cut to a few steps, since its time is the user's to choose.
 """
 
 import argparse
@@ -53,7 +53,7 @@ def prepare(folder, count):
             parents=True, exist_ok=True
         )
         patch.touch()
-    (folder / "steps.toml").write_text(FEW_STEPS.to_toml())
+    (folder / "steps.toml").write_text(FEW_STEPS.replaced(pretrain_steps=60).to_toml())  # ten can end collapsed
     (folder / "study.toml").write_text(STUDY)
     arguments, options, _ = calls(folder)["fit"]
     fl.fit(*arguments, **options, out=folder / "run", quiet=True)

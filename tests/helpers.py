@@ -131,7 +131,9 @@ def assert_exports(module, x, folder):
     import onnxruntime
 
     x, path, shapes = torch.as_tensor(x), folder / "model.onnx", ({0: torch.export.Dim("batch")},)
-    torch.onnx.export(module.eval(), (x[:3],), path, input_names=["x"], dynamic_shapes=shapes, optimize=False, verbose=False)
+    torch.onnx.export(
+        module.eval(), (x[:3],), path, input_names=["x"], dynamic_shapes=shapes, optimize=False, verbose=False
+    )
     (exported,) = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
     np.testing.assert_allclose(exported, module(x).detach(), atol=2e-3)
 

@@ -1,10 +1,9 @@
 """What a model takes, and how a recording is brought to that form."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from statistics import mode, multimode
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -156,12 +155,12 @@ def infer_contract(headers: Sequence[Header], settings: Settings, spans: Sequenc
     if not found[0]:
         raise UserError(f"No recording has all the channels asked for ({problem}). Change --channels.")
 
-    units = [mode(standard_unit(channel.unit)[0] for channel in seen.elements()) for seen in found]
+    units = [_commonest(seen, lambda it: standard_unit(it.unit)[0])[0] for seen in found]
     names = [channel_key(name) if channel_key(name) in LEADS else name for name in names]
     kind = kind_of(names, units)
     # The fastest channel's usual rate: slower ones lose nothing by it.
-    stated = ([channel.rate for channel in seen.elements() if channel.rate] for seen in found)
-    fastest = max((rate for rates in stated for rate in multimode(rates)), default=None)
+    stated = (Counter({it: count for it, count in seen.items() if it.rate}) for seen in found)
+    fastest = max((rate for seen in stated for rate in _commonest(seen, lambda it: it.rate)), default=None)
     rate = settings.rate or (fastest and min(fastest, MOST_RATE.get(kind, fastest)))
     if (settings.window or len(spans)) and not rate:
         seconds = "--window is" if settings.window else "Spans are"
@@ -176,6 +175,14 @@ def infer_contract(headers: Sequence[Header], settings: Settings, spans: Sequenc
         samples = min(int(np.quantile(lengths, 0.1, method="higher")), most)  # nine items in ten fill a window
     values = {"kind": kind, "channels": names, "units": units, "rate": rate, "samples": samples}
     return Contract.checked(values, "The data, with --rate, --window and --channels, give an impossible window")
+
+
+def _commonest(seen: Counter[Channel], fact: Callable[[Channel], Any]) -> list[Any]:
+    """The values of `fact` that most recordings have, in the order that they were first seen."""
+    counts: Counter[Any] = Counter()
+    for channel, count in seen.items():
+        counts[fact(channel)] += count
+    return [value for value, count in counts.items() if count == max(counts.values())]
 
 
 def _useful(channels: dict[str, Channel]) -> list[str]:

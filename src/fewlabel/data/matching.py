@@ -1,6 +1,7 @@
 """Which file each row of a sheet means."""
 
 import difflib
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
@@ -11,10 +12,13 @@ from fewlabel.readers import FORMATS
 
 WFDB_FILES = {".hea", ".dat", ".mat"}  # a sheet may name a record by any of its files
 EXTENSIONS = {*FORMATS, *WFDB_FILES}
+ODD_PATH = re.compile(r"\\|/(/|\.|$)|^\.")
 
 
 def _normal(name: str) -> str:
     """Forward slashes, and accents stored one way."""
+    if name.isascii() and not ODD_PATH.search(name):
+        return name.removeprefix("/")
     path = "/".join(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
     return unicodedata.normalize("NFC", path)
 

@@ -19,7 +19,7 @@ from fewlabel.data.picture import Picture
 from fewlabel.data.recording import Recording, Stretch
 from fewlabel.data.tiling import conformed_image, picture_of
 from fewlabel.data.tissue import own_mask
-from fewlabel.data.workers import in_chunks
+from fewlabel.data.workers import dismiss, in_chunks
 from fewlabel.readers.source import Header, ImageFile, Region
 
 VERSION = 7  # raise it when decoding changes
@@ -47,6 +47,7 @@ def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded
         entries |= written
         remember({key: entry for key, entry in written.items() if "problem" not in entry})
     if missing:
+        dismiss()
         trim(keep={it["shard"] for it in entries.values() if "shard" in it})
 
     def recordings(key: str, listing: Listing) -> list[Decoded]:

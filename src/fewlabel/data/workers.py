@@ -7,7 +7,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
-from functools import cache
 from itertools import pairwise
 from typing import TypeVar
 
@@ -23,6 +22,8 @@ MOST_CHUNKS, USUAL_CHUNK = 64, 256
 WORTH_PROCESSES = 1.5  # seconds of work to come; a process takes most of one to import its libraries
 IDLE_SECONDS = 3
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+_pools: list[Executor] = []  # one at most
 
 
 def in_chunks(work: Callable[[Sequence[Job]], Outcome], jobs: Sequence[Job], title: str) -> Iterator[Outcome]:
@@ -45,7 +46,7 @@ def in_chunks(work: Callable[[Sequence[Job]], Outcome], jobs: Sequence[Job], tit
             while begun and (begun[0][1].done() or not waiting):
                 count, future = begun.popleft()
                 if isinstance(future.exception(), BrokenExecutor):
-                    _pool.cache_clear()
+                    dismiss()
                     raise UserError(f"{title} stopped: a process died, for want of memory or on a damaged file.")
                 yield future.result()
                 advance(count)
@@ -63,15 +64,20 @@ def _handed_out(
     return [(len(chunk), _pool(others).submit(_elsewhere, work, chunk)) for chunk in chunks]
 
 
-@cache
+def dismiss() -> None:
+    """Give the other processes' memory back now, rather than when they have been idle for a while."""
+    while _pools:
+        _pools.pop().shutdown(wait=False)
+
+
 def _pool(processes: int) -> Executor:
     """Our own, since joblib would take loky's shared one for its. Ctrl-C is for the first process alone."""
     from joblib.externals.loky import ProcessPoolExecutor
 
-    deaf = signal.SIGINT, signal.SIG_IGN
-    return ProcessPoolExecutor(
-        processes, timeout=IDLE_SECONDS, env=ONE_THREAD, initializer=signal.signal, initargs=deaf
-    )
+    if not _pools:
+        deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
+        _pools.append(ProcessPoolExecutor(processes, timeout=IDLE_SECONDS, env=ONE_THREAD, **deaf))
+    return _pools[0]
 
 
 @accumulating()

@@ -147,9 +147,10 @@ def context_of(module: nn.Module) -> int:
 def windows_at_once(windows: Windows, device: torch.device, module: nn.Module | None = None) -> int:
     if len(windows.shape) > 2:
         return math.ceil(PIXELS_AT_ONCE[device.type] / windows.samples**2)
-    # As tensors, MiniRocket holds some hundreds of values for each time step that it reads.
+    # As tensors, MiniRocket holds some hundreds of values for each time step. Its compiled loop wants many windows.
     rockets = [part.stride / 4 for part in (module.modules() if module else ()) if isinstance(part, MiniRocket)]
-    return math.ceil(STEPS_AT_ONCE[device.type] * min([1, *rockets * (device.type == "cuda")]) / windows.samples)
+    times = 4 if rockets and device.type == "cpu" else min([1, *rockets])
+    return math.ceil(STEPS_AT_ONCE[device.type] * times / windows.samples)
 
 
 @contextmanager

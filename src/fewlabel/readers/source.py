@@ -52,7 +52,7 @@ class Header(NamedTuple):
     @property
     def rate(self) -> float | None:
         """That of the slowest channel."""
-        return min((channel.rate for channel in self.channels if channel.rate), default=None)
+        return min([rate for _, _, rate in self.channels if rate], default=None)
 
 
 class Source(ABC):
