@@ -1,4 +1,4 @@
-"""Reads cut and altered copies of generated files of every format, each in a process with caps on memory and time.
+"""Reads cut and altered copies of generated signal and image files, each in a process with caps on memory and time.
 
 A copy must be read rightly, or be refused with its name and cause. Other values are excused only where the format has
 no way to tell: no checksum over what was altered, or no stated length.

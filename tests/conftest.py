@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import pytest
 import torch
 from helpers import QUICK, cli, quick_fit, tone_cohort
@@ -25,6 +27,13 @@ def _no_layout_of_plots():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(STYLE, "figure.constrained_layout.use", False)
         yield
+
+
+@pytest.fixture
+def _no_examples(monkeypatch):
+    """For tests that train often, and leave that page to others."""
+    for command in ("fit", "adapt"):
+        monkeypatch.setattr(import_module(f"fewlabel.workflows.{command}"), "write_examples", lambda *_, **__: None)
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,8 @@ import fewlabel as fl
 from fewlabel.models import adapted as choices
 from fewlabel.models.self_training import SelfTraining
 
+pytestmark = pytest.mark.usefixtures("_no_examples")
+
 QUICK = fl.Settings(adapt_steps=16, rocket_features=336, rocket_stride=2)
 
 

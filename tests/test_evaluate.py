@@ -18,6 +18,8 @@ from fewlabel.measure.calibration import calibration
 from fewlabel.measure.scores import Answers
 from fewlabel.workflows.simulate import simulate_cohort
 
+pytestmark = pytest.mark.usefixtures("_no_examples")
+
 
 def macro_scores(predictions, sheet, classes):
     table = pd.read_csv(predictions).merge(sheet, on="file")

@@ -11,7 +11,6 @@ from sklearn import metrics as oracle
 
 import fewlabel as fl
 from fewlabel.data.channels import LEADS
-from fewlabel.models.budgeted import Budgeted
 from fewlabel.workflows import demo
 
 PATIENTS = np.arange(120) // 2
@@ -56,26 +55,6 @@ def test_a_timed_run_writes_a_plan_in_steps_that_repeats_it(tmp_path):
     assert timed.results["test"]["macro_f1"]["value"] == pytest.approx(f1)
     assert f1 > 0.9
     assert timed.results["skill"] == "better"
-
-
-def test_an_interrupted_run_goes_on_to_the_same_model(ecgs, ecg_run, tmp_path, monkeypatch):
-    supervise = Budgeted.supervise
-
-    def stop_before_fine_tuning(bench, start, stage, *others):
-        if stage == "finetune":
-            raise KeyboardInterrupt
-        return supervise(bench, start, stage, *others)
-
-    cohort = fl.load(ecgs, ecgs / "labels.csv")
-    with monkeypatch.context() as patch:
-        patch.setattr(Budgeted, "supervise", stop_before_fine_tuning)
-        with pytest.raises(KeyboardInterrupt):
-            quick_fit(cohort, tmp_path)
-    assert not fl.Run(tmp_path).finished
-    with pytest.raises(fl.UserError, match="holds another run"):
-        quick_fit(cohort, tmp_path, seed=1)
-    assert model_files(quick_fit(cohort, tmp_path).folder) == model_files(ecg_run)
-    assert not (tmp_path / "checkpoints").exists()
 
 
 def test_two_processes_cannot_share_a_folder(tmp_path):

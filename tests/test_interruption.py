@@ -20,6 +20,8 @@ STUDY = (
     'pretraining_scale = 0.1\nsupervised_scale = 0.02\n[grids.only]\nmethod = "swav"\nprotocol = ["probe", "scratch"]'
 )
 
+pytestmark = pytest.mark.usefixtures("_no_examples")
+
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):

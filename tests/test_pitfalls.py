@@ -137,9 +137,10 @@ def test_each_patient_has_a_score_beside_that_of_the_commonest_class(tone_run):
     assert tone_run.results["constant"]["accuracy"] == pytest.approx(1 / 3)
 
 
-def test_a_run_is_not_resumed_on_other_data(tone_run):
+@pytest.mark.parametrize(("data", "seed"), [(1, 0), (0, 1)])
+def test_a_run_is_not_resumed_on_other_data_or_settings(data, seed, tone_run):
     with pytest.raises(fl.UserError, match="holds another run"):
-        quick_fit(tone_cohort(1, count=120), tone_run.folder)
+        quick_fit(tone_cohort(data, count=120), tone_run.folder, seed=seed)
 
 
 def test_upsampled_or_louder_input_is_warned_of_and_home_data_are_not(tone_run, capsys):

@@ -19,6 +19,8 @@ from fewlabel.objectives.byol import BYOL
 from fewlabel.objectives.simclr import SimCLR
 from fewlabel.workflows.job import Job
 
+pytestmark = pytest.mark.usefixtures("_no_examples")
+
 KIND = np.arange(120) % 3
 X = tones(4 + 6 * KIND)
 PATIENTS = np.array([f"person{n // 2}" for n in range(120)])

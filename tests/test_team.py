@@ -35,7 +35,8 @@ def in_float32(place):
 
 class TestTwoProcesses:
     @pytest.fixture(scope="class", autouse=True)
-    def _second_process(self):
+    @classmethod
+    def _second_process(cls):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
             patch.setattr(devices, "has_bfloat16", devices.has_bfloat16)

@@ -173,7 +173,9 @@ def _images(
                 page, [(rows[at]["file"], it._replace(problem=rows[at]["problem"])) for at, it in surveys.items()]
             )
     types = dict.fromkeys(("width", "height", "levels", "tiles"), "Int64") | {"mpp": "float", "tissue": "float"}
-    return pd.DataFrame(rows, columns=IMAGE_COLUMNS).fillna({"mpp_from": ""}).astype(types), facts
+    return pd.DataFrame(rows, columns=IMAGE_COLUMNS).astype({"mpp_from": object}).fillna({"mpp_from": ""}).astype(
+        types
+    ), facts
 
 
 def _tally(values: Iterable[str], limit: int = 5) -> str:
