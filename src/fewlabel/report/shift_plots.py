@@ -46,7 +46,12 @@ def map_by(points: pd.DataFrame, column: str) -> Figure:
     if len(names) <= 20:
         handles = dots.legend_elements(num=list(range(len(names))))[0]
         axes.legend(
-            handles, [short(it) for it in names], loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8
+            handles,
+            [short(it or "not stated") for it in names],
+            loc="center left",
+            bbox_to_anchor=(1, 0.5),
+            frameon=False,
+            fontsize=8,
         )
     return figure
 
