@@ -212,6 +212,12 @@ def test_stain_is_normalised_for_each_image_on_its_tissue_or_else_left_with_a_no
         assert "1 images have too little or too faint tissue" in capsys.readouterr().err
 
 
+def test_a_unit_that_a_tool_has_split_into_words_is_still_read(tmp_path):
+    text = writers.write_table(tmp_path / "a.csv", noise(0), names=("I", "II")).read_text()
+    (tmp_path / "b.csv").write_text(text.replace("mV", "M V"))
+    np.testing.assert_array_equal(*decoded(tmp_path)[0].values())
+
+
 def test_full_width_forms_and_the_typographic_minus_read_as_ascii(tmp_path):
     text = writers.write_table(tmp_path / "a.csv", noise(0), names=("I", "II")).read_text()
     wide = {ord(it): ord(it) + 0xFEE0 for it in "0123456789()"}

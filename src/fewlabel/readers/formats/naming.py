@@ -72,7 +72,8 @@ def is_unit(text: str) -> bool:
 def name_and_unit(header: str) -> tuple[str, str]:
     """The parts of `acc_x (g)`, `II [mV]` or `ecg_uV`. Brackets that hold no unit, as in `EEG (C3)`, stay."""
     match = re.fullmatch(r"(.*?)[\s_]*[(\[]\s*(.*?)\s*[)\]]", header) or re.fullmatch(r"(.+)[\s_/]([mµμu]V)", header)
-    return (match[1], match[2]) if match and is_unit(match[2]) else (header, "")
+    units = [match[2], re.sub(r"(?i)^([mµμu]) v$", r"\1V", match[2])] if match else []
+    return next(((match[1], it) for it in units if match and is_unit(it)), (header, ""))
 
 
 def seconds_per_unit(name: str, unit: str = "") -> float | None:
