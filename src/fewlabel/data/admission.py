@@ -10,6 +10,7 @@ import pandas as pd
 from fewlabel.core.errors import UserError, cause_of, some
 from fewlabel.core.settings import Settings
 from fewlabel.data.cohort import Cohort
+from fewlabel.data.conform import OFF_SCALE
 from fewlabel.data.contract import MIXED_UNITS, NO_UNIT, Contract, infer_contract
 from fewlabel.data.items import MOST_LOST, NO_FILE
 from fewlabel.data.part import Part
@@ -19,7 +20,6 @@ from fewlabel.data.spans import distant_wake
 from fewlabel.readers.source import Header
 
 UNKNOWN, TRIMMED = "patient unknown", "trimmed wake"
-OFF_SCALE = "implausible amplitude"
 SLIP, LONG = 250, 10  # times the usual amplitude, and windows
 NO_FAULT = ("segment", UNKNOWN, TRIMMED)
 

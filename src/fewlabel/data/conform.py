@@ -18,6 +18,7 @@ from fewlabel.data.sketch import sketch
 from fewlabel.readers.source import Channel, Header
 
 VALUES_AT_ONCE = 4_000_000
+OFF_SCALE = "implausible amplitude"
 MOST_MISSING = 0.2  # of a stretch; and a hole of over this share of a window is a gap
 NON_WEAR_SECONDS = 1800
 FLAT = 1e-6  # of the largest lead's span
@@ -160,7 +161,7 @@ def _checked(runs: Sequence[tuple[int, NDArray[np.float32], NDArray[np.bool_]]],
         return Decoded(None, problem=f"too short: no unbroken part fills half of the window of {contract.samples}")
     spans = np.max([np.ptp(np.ascontiguousarray(stretch.values.T), axis=1) for stretch in stretches], axis=0)
     if not spans.max() < 1e15:
-        return Decoded(None, problem="implausible amplitude: values beyond 1e15")
+        return Decoded(None, problem=f"{OFF_SCALE}: values beyond 1e15")
     if contract.kind == "ecg":
         live = np.sort(spans[spans > FLAT * spans.max()])
         if len(live) < len(spans) / 2:
@@ -168,7 +169,7 @@ def _checked(runs: Sequence[tuple[int, NDArray[np.float32], NDArray[np.bool_]]],
         span, (low, high) = live[len(live) // 2], PLAUSIBLE_ECG_SPAN
         if contract.units[0] == "mV" and not low <= span <= high:
             slip = "small" if span < low else "large"
-            return Decoded(None, problem=f"implausible amplitude: {span:.3g} mV. Is the gain 1,000 times too {slip}?")
+            return Decoded(None, problem=f"{OFF_SCALE}: {span:.3g} mV. Is the gain 1,000 times too {slip}?")
     content = hashlib.sha256()
     for _, signal, _ in runs:  # before any cut, so that the window's length does not matter
         content.update(signal.data)

@@ -13,9 +13,9 @@ from fewlabel.core.errors import UserError, cause_of, some
 from fewlabel.core.progress import quietly
 from fewlabel.core.settings import Settings
 from fewlabel.core.tables import require_replaceable, write_table
-from fewlabel.data.admission import OFF_SCALE
 from fewlabel.data.catalogue import Listing
 from fewlabel.data.cohort import Cohort
+from fewlabel.data.conform import OFF_SCALE
 from fewlabel.data.contract import Contract, infer_contract
 from fewlabel.data.items import NO_FILE, spelling
 from fewlabel.data.store import read_problems
@@ -173,9 +173,8 @@ def _images(
                 page, [(rows[at]["file"], it._replace(problem=rows[at]["problem"])) for at, it in surveys.items()]
             )
     types = dict.fromkeys(("width", "height", "levels", "tiles"), "Int64") | {"mpp": "float", "tissue": "float"}
-    return pd.DataFrame(rows, columns=IMAGE_COLUMNS).astype({"mpp_from": object}).fillna({"mpp_from": ""}).astype(
-        types
-    ), facts
+    table = pd.DataFrame(rows, columns=IMAGE_COLUMNS).astype({"mpp_from": object}).fillna({"mpp_from": ""})
+    return table.astype(types), facts
 
 
 def _tally(values: Iterable[str], limit: int = 5) -> str:
