@@ -13,6 +13,7 @@ from fewlabel.models.pretrainer import Pretrainer
 from fewlabel.models.weights import random_start
 from fewlabel.nets.image_encoder import ImageEncoder, Sight
 from fewlabel.workflows.job import Job
+from fewlabel.workflows.job_summary import census, describe
 
 AUTO = QUICK.model_copy(update={"folds": None, "held_out_folds": 1, "scratch_steps": 4, "finetune_steps": 4})
 LABEL = np.array(["low", "mid", "high"])[np.arange(60) % 3]
@@ -50,9 +51,9 @@ def test_a_stated_split_is_kept_and_impossible_folds_are_refused():
 
 def test_folds_that_could_learn_nothing_are_not_made_and_a_class_of_one_fold_is_named():
     assert job_for(tone_cohort(0, label=np.repeat(["a", "b"], 30), patient=np.arange(60) // 30)).split.folds == 0
-    assert job_for(tone_cohort(0, label=["rare"] * 3 + [*LABEL[3:]])).census()["in_one_fold"] == ["rare"]
+    assert census(job_for(tone_cohort(0, label=["rare"] * 3 + [*LABEL[3:]])))["in_one_fold"] == ["rare"]
     with pytest.raises(fl.UserError, match="Without the patients of fold 1"):
-        job_for(tone_cohort(0, count=6, patient=np.arange(6)), folds=2).describe()
+        describe(job_for(tone_cohort(0, count=6, patient=np.arange(6)), folds=2))
 
 
 def test_each_label_is_tested_once_by_a_fold_that_holds_nothing_of_its_patient_or_of_a_copy():

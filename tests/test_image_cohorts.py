@@ -20,6 +20,7 @@ from fewlabel.models.bags import MOST_TAUGHT_TILES, _telling
 from fewlabel.readers.marks import UNMARKED, read_marks
 from fewlabel.readers.source import RGB, Header, Region
 from fewlabel.workflows.job import Job
+from fewlabel.workflows.job_summary import describe
 
 SPOT = disc(64, 64, 30, 30, 12)
 
@@ -66,7 +67,7 @@ def test_a_stray_shape_is_no_class_and_leaves_the_background_scored(tmp_path, st
 def test_several_drawn_classes_need_a_word_on_what_lies_outside_them(tmp_path):
     both = [shape(0, 10, classification="Stroma"), shape(20, 30, classification="Tumor")]
     with pytest.raises(fl.UserError, match="--undrawn background"):
-        marked_job(tmp_path, [both] * 6).describe()
+        describe(marked_job(tmp_path, [both] * 6))
     for undrawn, expected in {"background": [1, 0, 2], "unknown": [0, UNMARKED, 1]}.items():
         job = marked_job(tmp_path, [both] * 4 + [[], both], undrawn=undrawn)
         assert truth_of(job).diagonal()[[5, 15, 25]].tolist() == expected
@@ -78,7 +79,7 @@ def test_white_is_the_background_of_colours_where_there_is_no_black(tmp_path):
     job = marked_job(tmp_path, [np.where(SPOT[..., None], (255, 0, 0), 255)] * 6)
     assert job.development.task.has_background
     np.testing.assert_array_equal(truth_of(job), SPOT)
-    assert "all but #ffffff are scored" in job.describe()
+    assert "all but #ffffff are scored" in describe(job)
 
 
 def test_numbered_objects_are_one_class_but_one_such_mask_changes_no_other(tmp_path):

@@ -23,9 +23,9 @@ def supervised(kind):
 
 
 # Those that are not plain pretraining get targets, which is what makes TS-TCC class-aware.
-OBJECTIVES = (
-    PRETRAINING | {"class-aware": TSTCC} | {kind: supervised(kind) for kind in ("class", "multilabel", "number")}
-)
+OBJECTIVES = {**PRETRAINING, "class-aware": TSTCC} | {
+    kind: supervised(kind) for kind in ("class", "multilabel", "number")
+}
 PAIRS = [
     (name, body)
     for name in OBJECTIVES

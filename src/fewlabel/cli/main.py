@@ -16,6 +16,7 @@ from fewlabel.cli import explore
 from fewlabel.cli import options as o
 from fewlabel.core.errors import UserError
 from fewlabel.core.progress import printable
+from fewlabel.objectives import ADAPTATION
 
 if TYPE_CHECKING:
     from fewlabel.workflows.run import Findings
@@ -206,9 +207,7 @@ def adapt(
         Path | None, Option(help="The target's sheet. Rows marked train teach; others only score.")
     ] = None,
     source: Annotated[Path | None, Option(help="The data that fit was given, if they have moved.")] = None,
-    method: Annotated[
-        str | None, Option(help="joint (ours), adast, source-only, adabn, coral, mmd, dann, adda, cdan or dirt-t.")
-    ] = None,
+    method: Annotated[str | None, Option(help=f"Ours is the first: {', '.join(ADAPTATION)}.")] = None,
     minutes: o.Minutes = None,
     settings: o.SettingsFile = None,
     label_map: o.LabelMap = None,

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fewlabel.core.errors import UserError
+from fewlabel.objectives import PRETRAINING
 
 
 def _sheet(text: str, *names: str, **more: Any) -> Any:
@@ -37,7 +38,7 @@ Encoder = Annotated[
         "a file of weights. For fit, also a folder that pretrain or fit wrote."
     ),
 ]
-Method = Annotated[str | None, Option(help="How to pretrain: simclr, moco, byol, swav, tstcc or mae.")]
+Method = Annotated[str | None, Option(help=f"How to pretrain: {', '.join(PRETRAINING)}.")]
 Recipe = Annotated[
     str | None, Option(help="A paper's settings instead of ours: ts-tcc, simclr-vs-mae, ecg-ood or histopathology.")
 ]

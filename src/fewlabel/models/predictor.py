@@ -74,7 +74,9 @@ class Architecture(Strict):
     @model_validator(mode="after")
     def _is_known(self) -> Self:
         if not self.sight and self.name not in (*BODIES, MiniRocket.name, Descriptors.name, Texture.name):
-            raise ValueError(f"there is no network named {self.name!r}")
+            raise ValueError(
+                f"there is no network named {self.name!r}. If it is your own, give it to fewlabel.register"
+            )
         return self
 
 

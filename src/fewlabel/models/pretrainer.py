@@ -113,13 +113,17 @@ class Pretrainer:
     seed: int
     start: Start | None = None
 
+    @property
+    def architecture(self) -> Architecture:
+        return recipe_architecture(self.recipe, self.contract, self.start)
+
     def prepare(self) -> tuple[Pretraining, BatchSource]:
         """An untrained objective and its batches. Under one seed, every method starts from the same encoder."""
         recipe = self.recipe
         if recipe.objective not in PRETRAINING:
             raise UserError(f"{recipe.objective} adapts a model, and cannot pretrain one. See `fewlabel adapt`.")
         with seeded(seed_for(self.seed, "weights"), self.device):
-            encoder = encoder_for(recipe_architecture(recipe, self.contract, self.start), self.contract)
+            encoder = encoder_for(self.architecture, self.contract)
             load_start(encoder, self.start)
             if isinstance(encoder, ImageEncoder) and self.start and self.start.weights:
                 encoder.body.freeze(recipe.frozen_stages)

@@ -2,10 +2,19 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from fewlabel.augment.views import ViewPlan
 from fewlabel.core.books import Tables, merged, read_book, shipped
@@ -23,9 +32,13 @@ class Training(Optimiser):
     batch_size: Annotated[int, Field(ge=2)]
     least_steps: NonNegativeInt = 0
 
+    def steps_per_epoch(self, windows: int) -> int:
+        """What is left after an epoch's last whole batch is not counted."""
+        return max(windows // self.batch_size, 1)
+
     def steps(self, windows: int) -> int:
-        """For `epochs` over so many windows. What is left after an epoch's last whole batch is not counted."""
-        return max(math.ceil(self.epochs * max(windows // self.batch_size, 1)), self.least_steps)
+        """For `epochs` over so many windows."""
+        return max(math.ceil(self.epochs * self.steps_per_epoch(windows)), self.least_steps)
 
 
 class Supervision(Training):
@@ -88,9 +101,14 @@ class Recipe(Strict):
     @property
     def known_options(self) -> dict[str, Any]:
         """The objective's options, with their types."""
-        objectives: dict[str, type] = {**PRETRAINING, **ADAPTATION}
-        parameters = inspect.signature(objectives[require_among("objective", self.objective, objectives)]).parameters
-        return {name: it.annotation for name, it in parameters.items() if it.kind is it.KEYWORD_ONLY}
+        name = require_among("objective", self.objective, [*PRETRAINING, *ADAPTATION])
+        objective = PRETRAINING.get(name) or ADAPTATION[name]
+        parameters = inspect.signature(objective, eval_str=True).parameters.values()
+        return {
+            it.name: Any if it.annotation is it.empty else it.annotation
+            for it in parameters
+            if it.kind is it.KEYWORD_ONLY
+        }
 
     @model_validator(mode="after")
     def _names_what_exists(self) -> Self:
@@ -105,12 +123,23 @@ class Recipe(Strict):
 
 
 class Book(Strict):
-    """Each of `methods` is laid over `common`. Wherever a table has `by_kind`, that of the data is laid over it."""
+    """Each of `methods` is laid over `common`. Wherever a table has `by_kind`, that of the data is laid over it.
+
+    Every registered objective of the sort that it is `open_to` is one of its methods, and needs no table.
+    """
 
     name: str
+    open_to: Literal["pretraining", "adaptation"] | None = None
     common: Tables = {}
-    methods: dict[str, Tables] = {}
+    methods: Annotated[dict[str, Tables], Field(validate_default=True)] = {}
     views: dict[str, Tables] = {}
+
+    @field_validator("methods")
+    @classmethod
+    def _with_registered(cls, methods: dict[str, Tables], known: ValidationInfo) -> dict[str, Tables]:
+        sorts: dict[object, Iterable[str]] = {"pretraining": PRETRAINING, "adaptation": ADAPTATION}
+        registered = sorts.get(known.data.get("open_to"), ())
+        return methods | {name: {"objective": name} | methods.get(name, {}) for name in registered}
 
     @classmethod
     def named(cls, name: str) -> "Book":
@@ -119,8 +148,9 @@ class Book(Strict):
 
     def method_named(self, method: str | None) -> str:
         """The book's spelling of `method`, or else its first."""
-        spellings = {name.replace("-", ""): name for name in self.methods}
-        method = next(iter(self.methods)) if method is None else spellings.get(method.replace("-", "").lower(), method)
+        method = next(iter(self.methods)) if method is None else method
+        if method not in self.methods:
+            method = {name.replace("-", ""): name for name in self.methods}.get(method.replace("-", "").lower(), method)
         return require_among(f"method in the {self.name} recipe", method, self.methods)
 
     def recipe(self, method: str | None, kind: Kind, changes: Mapping[str, Any] = {}) -> Recipe:

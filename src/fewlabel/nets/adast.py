@@ -35,3 +35,7 @@ class ADASTBody(ConvBody):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.attention(self.steps(x)).flatten(1)
+
+
+def with_attention(channels: int, samples: int) -> ADASTBody:
+    return ADASTBody(channels, samples, attention=True)

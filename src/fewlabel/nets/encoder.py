@@ -2,32 +2,30 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from fewlabel.core.errors import UserError
-from fewlabel.nets.adast import ADASTBody
-from fewlabel.nets.compact import Compact, Fine, Shallow, Small
+from fewlabel.core.registry import Registry
 from fewlabel.nets.layers import Body, Standardise
-from fewlabel.nets.transformers import ChannelTransformer, PatchTransformer, SmallPatchTransformer
-from fewlabel.nets.tstcc import TSTCCBody
-from fewlabel.nets.xresnet import XResNet1d50
 
-BODIES: dict[str, Callable[[int, int], Body]] = {
-    "compact": Compact,
-    "small": Small,
-    "fine": Fine,
-    "shallow": Shallow,
-    "xresnet1d50": XResNet1d50,
-    "tstcc": TSTCCBody,
-    "transformer": PatchTransformer,
-    "small-transformer": SmallPatchTransformer,
-    "channel-transformer": ChannelTransformer,
-    "adast": ADASTBody,
-    "adast-attention": partial(ADASTBody, attention=True),
-}
+BODIES: Registry[Callable[[int, int], Body]] = Registry(
+    "fewlabel.nets",
+    {
+        "compact": "compact:Compact",
+        "small": "compact:Small",
+        "fine": "compact:Fine",
+        "shallow": "compact:Shallow",
+        "xresnet1d50": "xresnet:XResNet1d50",
+        "tstcc": "tstcc:TSTCCBody",
+        "transformer": "transformers:PatchTransformer",
+        "small-transformer": "transformers:SmallPatchTransformer",
+        "channel-transformer": "transformers:ChannelTransformer",
+        "adast": "adast:ADASTBody",
+        "adast-attention": "adast:with_attention",
+    },
+)
 
 
 class Encoder(nn.Module):
@@ -39,7 +37,7 @@ class Encoder(nn.Module):
 
     def of_signals(self, method: str) -> "SignalEncoder":
         if not isinstance(self, SignalEncoder):
-            raise UserError(f"{method} is for signals. For images, choose simclr, moco, byol or swav.")
+            raise UserError(f"{method} is for signals. For images, choose another, such as simclr.")
         return self
 
 

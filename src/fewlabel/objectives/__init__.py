@@ -1,37 +1,37 @@
 """What to minimise. To add a method, write its file and add a line to `PRETRAINING` or `ADAPTATION`."""
 
-from fewlabel.objectives.adaptation import AdaBN, Adaptation, SourceOnly
-from fewlabel.objectives.adast import ADAST
-from fewlabel.objectives.adversarial import ADDA, CDAN, DANN
-from fewlabel.objectives.base import Pretraining
-from fewlabel.objectives.byol import BYOL
-from fewlabel.objectives.dirtt import DIRTT
-from fewlabel.objectives.joint import Joint
-from fewlabel.objectives.mae import MAE
-from fewlabel.objectives.moco import MoCo
-from fewlabel.objectives.moments import MMD, DeepCORAL
-from fewlabel.objectives.simclr import SimCLR
-from fewlabel.objectives.swav import SwAV
-from fewlabel.objectives.tstcc import TSTCC
+from typing import TYPE_CHECKING
 
-PRETRAINING: dict[str, type[Pretraining]] = {
-    "simclr": SimCLR,
-    "moco": MoCo,
-    "byol": BYOL,
-    "swav": SwAV,
-    "tstcc": TSTCC,
-    "mae": MAE,
-}
+from fewlabel.core.registry import Registry
 
-ADAPTATION: dict[str, type[Adaptation]] = {
-    "joint": Joint,
-    "adast": ADAST,
-    "source-only": SourceOnly,
-    "adabn": AdaBN,
-    "coral": DeepCORAL,
-    "mmd": MMD,
-    "dann": DANN,
-    "adda": ADDA,
-    "cdan": CDAN,
-    "dirt-t": DIRTT,
-}
+if TYPE_CHECKING:
+    from fewlabel.objectives.adaptation import Adaptation
+    from fewlabel.objectives.base import Pretraining
+
+PRETRAINING: "Registry[type[Pretraining]]" = Registry(
+    __name__,
+    {
+        "simclr": "simclr:SimCLR",
+        "moco": "moco:MoCo",
+        "byol": "byol:BYOL",
+        "swav": "swav:SwAV",
+        "tstcc": "tstcc:TSTCC",
+        "mae": "mae:MAE",
+    },
+)
+
+ADAPTATION: "Registry[type[Adaptation]]" = Registry(
+    __name__,
+    {
+        "joint": "joint:Joint",
+        "adast": "adast:ADAST",
+        "source-only": "adaptation:SourceOnly",
+        "adabn": "adaptation:AdaBN",
+        "coral": "moments:DeepCORAL",
+        "mmd": "moments:MMD",
+        "dann": "adversarial:DANN",
+        "adda": "adversarial:ADDA",
+        "cdan": "adversarial:CDAN",
+        "dirt-t": "dirtt:DIRTT",
+    },
+)

@@ -212,7 +212,9 @@ class AdaptationJob:
 
 def _with_recipe(settings: Settings) -> Settings:
     """With the book that holds its method."""
-    papers = [name for name, table in Book.named(PAPERS).methods.items() if "labels_of" not in table]
+    papers = [
+        name for name, table in Book.named(PAPERS).methods.items() if "labels_of" not in table and name != DEFAULT
+    ]
     spellings = {name.replace("-", ""): name for name in [DEFAULT, *papers]} | {"deepcoral": "coral", "auto": DEFAULT}
     method = settings.method or DEFAULT
     method = require_among(

@@ -18,6 +18,7 @@ from fewlabel.data.spans import are_stages
 from fewlabel.models.home import Home
 from fewlabel.models.model import Model
 from fewlabel.models.stored import weights_digest
+from fewlabel.workflows.carried import least_unchecked
 from fewlabel.workflows.load import PathLike, ReadingOptions
 from fewlabel.workflows.output import Output
 from fewlabel.workflows.predict import load_model
@@ -56,17 +57,9 @@ class Earlier:
         return digest(self.model.manifest.model_dump_json(), weights_digest(self.model), self.home is None)
 
     def unchecked(self, test: pd.DataFrame, settings: Settings) -> str:
-        """The least that cannot be checked of whom the model saw."""
-        if not self.home:
-            return "recordings"
-        by_id = not (self.seen.anonymous or settings.other_people) and test["known_as"].all()
-        if by_id or test["fingerprint"].isin(set(self.seen.set_aside)).all():
-            return ""
-        return (
-            "patients"
-            if settings.data.channel_map in ({}, self.model.manifest.statements.channel_map)
-            else "recordings"
-        )
+        """Of whom the model saw."""
+        same = settings.data.channel_map in ({}, self.model.manifest.statements.channel_map)
+        return least_unchecked(self.home.seen if self.home else None, test, settings, same_channels=same)
 
     def trimming(self, settings: Settings, cohort: Cohort) -> Settings:
         """Scored nights lose their distant wake as those at home did, or the two scores could not be compared."""

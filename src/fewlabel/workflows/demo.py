@@ -15,9 +15,10 @@ from fewlabel.report.page import write_report
 from fewlabel.workflows.adapt import adapt
 from fewlabel.workflows.evaluate import evaluate
 from fewlabel.workflows.fit import carry_out
-from fewlabel.workflows.job import FitOptions, Job
+from fewlabel.workflows.job import Job
 from fewlabel.workflows.load import PathLike, load
 from fewlabel.workflows.predict import predict
+from fewlabel.workflows.request import FitOptions
 from fewlabel.workflows.run import Run
 from fewlabel.workflows.simulate import simulate_cohort
 from fewlabel.workflows.simulate_tissue import simulate_slides

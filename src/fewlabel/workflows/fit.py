@@ -1,7 +1,7 @@
 """The main job."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -35,9 +35,11 @@ from fewlabel.readers.sheet import DOMAIN
 from fewlabel.report.examples import Shown, write_examples
 from fewlabel.report.page import write_report
 from fewlabel.train.team import on_all_cards
-from fewlabel.workflows.job import FitOptions, Job
+from fewlabel.workflows.job import Job
+from fewlabel.workflows.job_summary import census, describe
 from fewlabel.workflows.load import Labels, PathLike
 from fewlabel.workflows.output import provenance, thinned
+from fewlabel.workflows.request import FitOptions
 from fewlabel.workflows.run import Run
 
 TIMELINES = 3
@@ -69,7 +71,7 @@ def fit(
 def carry_out(job: Job, run: Run, started: float, *, simulated: bool = False) -> Run:
     if not run.is_due(job.request):
         return run
-    say(job.describe())
+    say(describe(job))
     with run.claimed(job.request), remembering(bool(job.folds)):
         run.write_split(job.split)
         planner = run.planner(job.recorded, job.minutes, started, job.shares, job.repeats)
@@ -99,16 +101,22 @@ def carry_out(job: Job, run: Run, started: float, *, simulated: bool = False) ->
     return run
 
 
+def _tests(job: Job, developed: Developed, run: Run) -> Iterator[tuple[Developed, Part]]:
+    """Each model that is scored, and its test items. A fold's replays the plan of the model on all labels."""
+    if len(job.split.test):
+        yield developed, job.split.test
+    planner, lessons = developed.bench.planner, developed.bench.lessons
+    for number, (data, test) in enumerate(job.folds, start=1):
+        say(f"Fold {number} of {len(job.folds)}")
+        with quietly():
+            own = develop(*job.bench(planner, run.checkpoints / f"fold {number}", data, lessons))
+        yield own, test
+
+
 def _tested(job: Job, developed: Developed, run: Run) -> tuple[Assessment | None, Shown | None]:
-    """Each fold replays the plan of the model on all labels. The examples are from the last."""
-    bench, answered, counts = developed.bench, [], []
-    own, test = developed, job.split.test
-    for fold in range(len(job.folds)) if job.folds else [None] * bool(len(test)):
-        if fold is not None:
-            say(f"Fold {fold + 1} of {len(job.folds)}")
-            with quietly():
-                own = develop(*job.bench(bench.planner, run.checkpoints / f"fold {fold + 1}", fold, bench.lessons))
-            test = job.folds[fold][1]
+    """All the tests, pooled. The examples are from the last."""
+    answered, counts = [], []
+    for own, test in _tests(job, developed, run):
         answered.append(Answered.of(own, test, run.masks))
         kept = own.bench.development.fewer.sum(-1)
         counts.append([*kept, np.full(kept.shape[1], len(own.bench.development.labelled))])
@@ -173,6 +181,15 @@ def _timeline(model: Model, test: Part, device: torch.device) -> pd.DataFrame | 
     return model.tabulate(pieces, model.values(pieces, device), device)
 
 
+def _start_facts(job: Job, bench: Budgeted) -> dict[str, Any] | None:
+    """Whose weights an image run used, and whether it had to go without those that it wanted."""
+    if not job.starts:
+        return None
+    names = bench.settings.starts or ()
+    found = [job.starts.find(name) for name in names if name != "random"]
+    return {"outside": [it.origin for it in found if it], "missing": job.starts.wanted[0] not in names}
+
+
 def _results(job: Job, developed: Developed, assessment: Assessment | None) -> dict[str, Any]:
     data, bench, blend = job.development, developed.bench, developed.blends[MODEL]
     weights = blend.weights
@@ -207,11 +224,11 @@ def _results(job: Job, developed: Developed, assessment: Assessment | None) -> d
         else by_domain(data.task, data.part.table.iloc[data.labelled], data.truth, data.fold),
         "thresholds": dict(zip(data.task.classes, blend.thresholds.tolist(), strict=True)),
         "curves": {title: thinned(losses) for title, losses in bench.losses.items()},
-        "data": job.census() | {"input": data.contract.describe(), "labels_from": job.cohort.labels_from},
+        "data": census(job) | {"input": data.contract.describe(), "labels_from": job.cohort.labels_from},
         "encoder": {
             "carried": bool(job.carried),
             "unchecked": job.unchecked,
-            "start": job.start_facts(bench),
+            "start": _start_facts(job, bench),
             "health": bench.health,
             "views": bench.recipe.views.describe(),
         },

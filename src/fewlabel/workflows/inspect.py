@@ -22,8 +22,10 @@ from fewlabel.data.store import read_problems
 from fewlabel.data.survey import survey
 from fewlabel.readers.source import ImageFile
 from fewlabel.report.tissue import overlay, require_our_page, write_tissue_page
-from fewlabel.workflows.job import FitOptions, Job
+from fewlabel.workflows.job import Job
+from fewlabel.workflows.job_summary import describe
 from fewlabel.workflows.load import Labels, PathLike
+from fewlabel.workflows.request import FitOptions
 
 COLUMNS = ["file", "channels", "rate", "seconds", "rates", "annotations", "problem"]
 IMAGE_COLUMNS = ["file", "width", "height", "levels", "mpp", "mpp_from", "tissue", "tiles", "problem"]
@@ -67,7 +69,7 @@ def inspect(
         if page:
             require_our_page(page)
         try:
-            plan = f"fit would do this:\n{job.describe()}"
+            plan = f"fit would do this:\n{describe(job)}"
             problems, contract = _problems_in_fit(job), job.split.contract
         except UserError as error:
             plan, problems, contract = f"fit would stop: {error}", {}, None

@@ -10,12 +10,36 @@ from fewlabel.core.books import OURS, shipped
 from fewlabel.core.errors import UserError, cause_of, require_among
 from fewlabel.core.progress import say
 from fewlabel.core.seeds import digest
-from fewlabel.core.settings import Reading, Settings
+from fewlabel.core.settings import Reading, Settings, TaskKind
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.split import Split
 from fewlabel.models.recipes import Book
 from fewlabel.readers.sheet import SUBGROUP
-from fewlabel.workflows.load import PathLike
+from fewlabel.workflows.load import PathLike, SignalOptions
+from fewlabel.workflows.register import Builder, register
+
+
+class PlanOptions(SignalOptions, total=False):
+    """The fields of `Settings` that most often change. None leaves one at its default.
+
+    `encoder` and `method` also take what `register` does.
+    """
+
+    minutes: float | None
+    encoder: PathLike | Builder | None
+    method: str | Builder | None
+    recipe: str | None
+    weights: PathLike | None
+    optimiser: str | None
+
+
+class FitOptions(PlanOptions, total=False):
+    task: TaskKind | None
+    label_fraction: float | None
+    folds: int | None
+    other_people: bool | None
+    label_of: str | None
+    hold_out: str | Sequence[str] | None
 
 
 def _for_pretraining(settings: Settings) -> Settings:
@@ -32,11 +56,15 @@ def settings_from(
     if not isinstance(settings, Settings):
         settings = Settings() if settings is None else Settings.read(Path(settings).expanduser())
     reading = {name: value for name, value in options.items() if name in Reading.model_fields and value is not None}
-    own = {name: value for name, value in options.items() if name not in Reading.model_fields}
-    settings = settings.replaced(
-        **{name: str(it.absolute()) if isinstance(it, Path) else it for name, it in own.items()}
-    )
-    return checked(settings), reading
+    own = {name: _as_setting(value) for name, value in options.items() if name not in Reading.model_fields}
+    return checked(settings.replaced(**own)), reading
+
+
+def _as_setting(value: Any) -> object:
+    """Settings are plain data, so they have the name of a user's own class."""
+    if callable(value):
+        return register(value).__name__
+    return str(value.absolute()) if isinstance(value, Path) else value
 
 
 def with_statements(settings: Settings, cohorts: Sequence[Cohort], given: Mapping[str, Any]) -> Settings:

@@ -28,14 +28,14 @@ from fewlabel.models.gauge import untrained_features
 from fewlabel.models.model import Model
 from fewlabel.models.outside import portrait_of, shift_between
 from fewlabel.models.planner import pretraining_steps, recipe_for, sized_for_pretraining
-from fewlabel.models.pretrained import Pretrained, holds_encoder
+from fewlabel.models.pretrained import Pretrained
 from fewlabel.models.pretrainer import Pretrainer
 from fewlabel.models.starts import Starts
 from fewlabel.models.stored import weights_digest
-from fewlabel.nets.encoder import BODIES
 from fewlabel.readers.sheet import SUBGROUP
 from fewlabel.report.elsewhere import write_elsewhere_report, write_private_maps
 from fewlabel.train.device import choose_device, keep_resident_if_it_fits
+from fewlabel.workflows.carried import encoder_folder
 from fewlabel.workflows.compared import census, channel_map_of
 from fewlabel.workflows.load import PathLike, SignalOptions, as_cohort
 from fewlabel.workflows.output import Output, provenance
@@ -112,15 +112,10 @@ def shift(
 
 
 def _folder_of(settings: Settings, *, images: bool) -> Path | None:
-    if (
-        not settings.encoder
-        or settings.encoder in BODIES
-        or (images and not holds_encoder(Path(settings.encoder).expanduser()))
-    ):
-        return None
-    if settings.channels or settings.window:
+    folder = encoder_folder(settings, images=images)
+    if folder and (settings.channels or settings.window):
         raise UserError("An encoder that was trained earlier fixes its input. Leave out --channels and --window.")
-    return Path(settings.encoder).expanduser()
+    return folder
 
 
 def _shared_intake(cohorts: Sequence[Cohort], settings: Settings) -> Intake:
