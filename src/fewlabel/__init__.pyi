@@ -13,6 +13,7 @@ from .workflows.demo import demo as demo
 from .workflows.embed import embed as embed
 from .workflows.embed import load_encoder as load_encoder
 from .workflows.evaluate import evaluate as evaluate
+from .workflows.export import export as export
 from .workflows.fit import fit as fit
 from .workflows.inspect import inspect as inspect
 from .workflows.load import from_arrays as from_arrays

@@ -136,6 +136,17 @@ def predict(
 
 
 @app.command()
+def export(
+    run: o.Run,
+    out: Annotated[Path, Option(help="The .onnx file to write. Its model card goes beside it, as .md.")],
+    quiet: o.Quiet = False,
+) -> None:
+    """Write a run's whole model as one ONNX file, with a model card."""
+    done = fewlabel.export(**o.keywords(locals()))
+    _print(f"Wrote {done.file}, and its model card {done.card}", quiet)
+
+
+@app.command()
 def evaluate(
     run: o.Run,
     data: o.Data,

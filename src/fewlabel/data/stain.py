@@ -1,4 +1,9 @@
-"""Stain normalisation: one gain for each colour's optical density, which leaves glass white."""
+"""Stain normalisation: one gain for each colour's optical density, which leaves glass white.
+
+`gains_for` and `with_gains` work alike on arrays and on tensors, so that an exported model carries them.
+"""
+
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,19 +13,29 @@ GLASS, INK = 0.1, 2.5  # tissue's densest colour lies between these
 FEWEST_PIXELS, MOST_GAIN = 100, 4
 DENSITY = -np.log(np.arange(1, 257) / 256)  # of each 8-bit value
 
+Values = TypeVar("Values", bound=Any)
+
+
+def gains_for(density: Values, reference: Values) -> Values:
+    """(3,): what brings the tissue in `density` (pixels, 3) to the `reference`; 1 if it is too little or too faint."""
+    tissue = ((density > GLASS).any(1) & (density < INK).all(1))[:, None]
+    gains = reference / ((density * tissue).sum(0) / tissue.sum().clip(min=1)).clip(min=1e-6)
+    sound = (tissue.sum() >= FEWEST_PIXELS) & ((gains >= 1 / MOST_GAIN) & (gains <= MOST_GAIN)).all()
+    return gains * sound + ~sound
+
+
+def with_gains(values: Values, gains: Values) -> Values:
+    """`values` (..., 3) are floats from 0 to 255."""
+    return (256 * ((values + 1) / 256) ** gains - 1).round().clip(0, 255)
+
 
 def stain_gains(pixels: NDArray[np.uint8], reference: tuple[float, ...]) -> tuple[float, ...]:
-    """What brings the tissue among `pixels` (..., 3) to the `reference`. Empty if it is too little or too faint."""
-    density = DENSITY[pixels.reshape(-1, 3)]
-    tissue = density[(density.max(1) > GLASS) & (density.max(1) < INK)]
-    if len(tissue) < FEWEST_PIXELS:
-        return ()
-    gains = np.array(reference) / tissue.mean(0).clip(min=1e-6)
-    return tuple(gains.tolist()) if np.abs(np.log(gains)).max() <= np.log(MOST_GAIN) else ()
+    """For `pixels` (..., 3). Empty if they are to stay as they are."""
+    gains = gains_for(DENSITY[pixels.reshape(-1, 3)], np.array(reference))
+    return tuple(gains.tolist()) if (gains != 1).any() else ()
 
 
 def restained(pixels: NDArray[np.uint8], gains: tuple[float, ...]) -> NDArray[np.uint8]:
     if not gains:
         return pixels
-    table = np.rint(256 * np.exp(-np.outer(DENSITY, gains)) - 1).clip(0, 255).astype(np.uint8)
-    return table[pixels, np.arange(3)]
+    return with_gains(np.arange(256.0)[:, None], np.array(gains)).astype(np.uint8)[pixels, np.arange(3)]

@@ -15,11 +15,11 @@ from fewlabel.data.conform import Decoded
 from fewlabel.data.contract import Contract
 from fewlabel.data.picture import Picture, Pixels, evenly
 from fewlabel.data.sketch import sketch
+from fewlabel.data.spacing import PATCH_SPARE, starts
 from fewlabel.data.stain import stain_gains
 from fewlabel.data.tissue import find_tissue, tile, tiles_on
 from fewlabel.readers.source import ImageFile, Region
 
-SPARE = 0.1  # so small a share of a window is not worth another window
 SKETCH_SIDE, MOST_PLAIN_COLOURS = 32, 4
 TRIED_TILES, MOST_DAMAGED = 16, 0.2
 MOST_PATCH_PIXELS = 400_000_000
@@ -30,12 +30,6 @@ NO_TISSUE = (
 NO_PLACES = np.zeros((0, 2), np.int32)
 
 
-def starts(length: int, side: int, overlap: int = 0, spare: float = 0.0) -> NDArray[np.int32]:
-    """Evenly spaced windows from one end of `length` to the other."""
-    hops = max(math.ceil((length - side) / (side - overlap) - spare), 0)
-    return (np.arange(hops + 1) * max(length - side, 0) // max(hops, 1)).astype(np.int32)
-
-
 def picture_of(listing: Listing, contract: Contract, stored: NDArray[Any], gains: Sequence[float] = ()) -> Picture:
     """From what the store keeps of it: a patch's pixels, or a slide's places."""
     source, header = listing.source, listing.header
@@ -44,7 +38,7 @@ def picture_of(listing: Listing, contract: Contract, stored: NDArray[Any], gains
     frame, step = (header.width, header.height), contract.step(header)
     if header.slide:
         return Picture(source, frame, step, stored, gains=tuple(gains))
-    rows, columns = (starts(length, contract.samples, spare=SPARE) for length in stored.shape[:2])
+    rows, columns = (starts(length, contract.samples, spare=PATCH_SPARE) for length in stored.shape[:2])
     places = np.array([(x, y) for y in rows for x in columns], np.int32)
     return Picture(source, frame, step, places, stored, gains=tuple(gains))
 

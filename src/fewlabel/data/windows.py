@@ -13,10 +13,10 @@ from torch import Tensor
 
 from fewlabel.core.ahead import ahead
 from fewlabel.data.recording import Recording
+from fewlabel.data.spacing import SIGNAL_SPARE, hops_over, start_of
 
 Rows = NDArray[np.intp]
 
-SPARE = 0.02  # so small a share of a window is not worth another window
 SAMPLED_VALUES = 12_000_000
 VALUES_AT_ONCE = 32_000_000
 MOST_HOST_BYTES = 3_200_000_000  # that are taken to fit in memory
@@ -122,11 +122,11 @@ class SignalWindows(Windows):
         self._stretches = [stretch.values for recording in recordings for stretch in recording.stretches]
         self.shape = (self._stretches[0].shape[1], samples)
         lengths = np.array([len(values) for values in self._stretches])
-        counts = np.ceil(lengths / samples - SPARE).astype(int).clip(min=1)
+        counts = hops_over(lengths, samples, spare=SIGNAL_SPARE) + 1
         self._stretch = np.arange(len(counts)).repeat(counts)
         self.item = self.items.repeat([len(recording.stretches) for recording in recordings])[self._stretch]
         place = np.arange(counts.sum()) - (counts.cumsum() - counts)[self._stretch]
-        self._start = (lengths - samples).clip(min=0)[self._stretch] * place // (counts - 1).clip(min=1)[self._stretch]
+        self._start = start_of(place, counts[self._stretch] - 1, lengths[self._stretch], samples)
 
     def beside(self, windows: Rows, side: Rows) -> Rows:
         found = windows

@@ -1,6 +1,6 @@
 """From raw outputs to probabilities, and from probabilities to answers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -16,6 +16,12 @@ F1_TOLERANCE = 0.01
 IMBALANCE, MOST_FAVOUR = 3, 50  # between the commonest class and the rarest
 
 
+def blended(outputs: Iterable[Tensor], weights: Iterable[float], offset: Tensor) -> Tensor:
+    """A blend's raw outputs (..., outputs), from each member's."""
+    weighted = [weight * output for weight, output in zip(weights, outputs, strict=True)]
+    return sum(weighted, offset.to(weighted[0].device))
+
+
 def activate(task: Task, outputs: Tensor) -> Tensor:
     """Probabilities, or numbers in the labels' own unit."""
     if task.kind == "number":
@@ -28,11 +34,18 @@ def values_of(task: Task, outputs: Tensor) -> Array:
     return activate(task, outputs.to("cpu", torch.float64)).numpy()
 
 
+def called(task: Task, values: Tensor, thresholds: Tensor) -> Tensor:
+    """Which classes are predicted: those at their threshold or, if only one can be, the one furthest above it."""
+    if task.kind == "multilabel":
+        return values >= thresholds
+    return (values / thresholds).argmax(-1, keepdim=True) == torch.arange(task.outputs)
+
+
 def decide(task: Task, values: Array, thresholds: Array) -> Array:
-    """1 for each predicted class: those at their threshold or, if only one can be, the one furthest above it."""
-    if task.kind == "class":
-        return np.eye(task.outputs)[(values / thresholds).argmax(1)]
-    return (values >= thresholds).astype(float) if task.kind == "multilabel" else np.zeros_like(values)
+    """(items, outputs): 1 for each class that is `called`. A number has none."""
+    if task.kind == "number":
+        return np.zeros_like(values)
+    return called(task, torch.tensor(values), torch.tensor(thresholds)).double().numpy()
 
 
 def plain_thresholds(task: Task) -> Array:

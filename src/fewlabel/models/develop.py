@@ -19,7 +19,7 @@ from fewlabel.models import student
 from fewlabel.models.blend import blend_weights, mixed
 from fewlabel.models.budgeted import Budgeted
 from fewlabel.models.candidates import Candidate, finetune
-from fewlabel.models.decision import choose_thresholds, decide, values_of
+from fewlabel.models.decision import blended, choose_thresholds, decide, values_of
 from fewlabel.models.gauge import GAUGED_TILES, Gauge
 from fewlabel.models.linear import base_outputs, learnable
 from fewlabel.models.model import Manifest, Member, Model
@@ -49,8 +49,7 @@ class Blend:
     held: np.typing.NDArray[np.bool_]
 
     def raw(self, outputs: Mapping[str, Tensor]) -> Tensor:
-        weighted = [weight * outputs[name] for name, weight in self.weights.items()]
-        return sum(weighted, self.offset.to(weighted[0].device))
+        return blended((outputs[name] for name in self.weights), self.weights.values(), self.offset)
 
 
 @dataclass

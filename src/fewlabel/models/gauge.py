@@ -112,4 +112,5 @@ class Gauge(nn.Module):
 def _cues(x: Tensor) -> Tensor:
     """(batch, 2): the logarithms of the median channel's amplitude, and of the fastest band's share of the power."""
     _, amplitude, spectrum = described(x)
-    return torch.stack([amplitude.median(1).values + 1e-20, spectrum[:, -1] + 1e-9], 1).log()
+    median = amplitude.sort(1).values[:, (x.shape[1] - 1) // 2]  # ONNX has no median
+    return torch.stack([median + 1e-20, spectrum[:, -1] + 1e-9], 1).log()

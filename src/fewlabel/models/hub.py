@@ -1,13 +1,12 @@
 """Files of a model on the Hugging Face hub. Nothing else in the product touches the network."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from fewlabel.core.errors import PassingError
 from fewlabel.core.extras import library
-from fewlabel.core.progress import is_quiet, say
+from fewlabel.core.progress import hushed, is_quiet, say
 
 ANSWER_SECONDS = 10
 
@@ -16,18 +15,6 @@ class Unavailable(PassingError):
     """Weights exist, for all we know, but cannot be had here and now."""
 
     reachable = False  # the hub answered, so another model may be had
-
-
-@contextmanager
-def hushed(library: str) -> Iterator[None]:
-    """Keep a library's warnings off the terminal."""
-    logger = logging.getLogger(library)
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
 
 
 class Repository:

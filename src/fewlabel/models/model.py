@@ -18,9 +18,19 @@ from fewlabel.data.intake import Intake, in_order
 from fewlabel.data.part import PLACE, Part, identity
 from fewlabel.data.task import Task
 from fewlabel.measure.metrics import Array
-from fewlabel.models.decision import activate, decide, values_of
+from fewlabel.models.decision import activate, blended, decide, values_of
 from fewlabel.models.gauge import GAUGED_TILES, Gauge, untrained_features
-from fewlabel.models.predictor import Architecture, Predictor, bags_in, context_of, each_on, outputs_on, pooled_over
+from fewlabel.models.predictor import (
+    Architecture,
+    Predictor,
+    bags_in,
+    context_of,
+    each_on,
+    jointly,
+    outputs_on,
+    pooled_over,
+    share_descriptors,
+)
 from fewlabel.models.segmentation import Segmenter
 from fewlabel.models.stored import loaded, read_versioned, store
 from fewlabel.nets.attention import attention
@@ -81,6 +91,7 @@ class Model(nn.Module):
         self.predictors = nn.ModuleList(predictors)
         self.gauge = gauge
         self.context = context_of(self.predictors)
+        self.pooling = manifest.members[0].architecture.pooling
         self.register_buffer("offset", torch.tensor(manifest.offset), persistent=False)
         self.eval()
 
@@ -88,15 +99,25 @@ class Model(nn.Module):
         return activate(self.task, self.raw(x))
 
     def raw(self, x: Tensor) -> Tensor:
-        context = self.context if x.shape[-1] == self.contract.samples + 2 * self.context else 0
-        spare = [max(context - context_of(it), 0) for it in self.predictors]
-        inputs = [x[..., each : x.shape[-1] - each] for each in spare]
-        return self.blend([it(own)[..., : self.task.outputs] for it, own in zip(self.predictors, inputs, strict=True)])
+        return self.blend([it[..., : self.task.outputs] for it in self.each(x)])
+
+    def each(self, x: Tensor) -> list[Tensor]:
+        """Each member's raw outputs. One that pools tiles adds its attention score."""
+        return jointly(self.predictors, lambda module: module(self.narrowed(x, context_of(module))))
+
+    def narrowed(self, x: Tensor, context: int = 0) -> Tensor:
+        """Windows that have come with the model's context, with only so much of it."""
+        spare = self.context - context if x.shape[-1] == self.contract.samples + 2 * self.context else 0
+        return x[..., spare:-spare] if spare else x
 
     def blend(self, outputs: Sequence[Tensor]) -> Tensor:
         """The model's raw outputs, from each member's."""
-        weighted = (member.weight * output for member, output in zip(self.manifest.members, outputs, strict=True))
-        return sum(weighted, self.offset.to(outputs[0].device))
+        return blended(outputs, [it.weight for it in self.manifest.members], self.offset)
+
+    def attention(self, judged: Sequence[Tensor], bag: Tensor, bags: int) -> Tensor:
+        """Each tile's share of its bag's attention, averaged over the members. `judged` has what they gave for it."""
+        weights = torch.tensor([it.weight for it in self.manifest.members])
+        return weights / weights.sum() @ torch.stack([attention(it[:, -1], bag, bags) for it in judged])
 
     def predict(self, cohort: Cohort, *, timeline: bool | None = None, device: str = "auto") -> pd.DataFrame:
         """A row for each item, in the cohort's order. One that cannot be used has its cause under `problem`.
@@ -128,7 +149,7 @@ class Model(nn.Module):
             if self.task.kind == "mask":
                 found = self.segmenter(device).over(part, masks, keep=keep)
                 return Answer(found.shares, tiles, found.masks)
-            if self.manifest.members[0].architecture.pooling:
+            if self.pooling:
                 return self._attended(part, device)
             outputs = outputs_on(self.predictors, part, self.contract, device, "Predicting")
         values, tiled = (
@@ -140,16 +161,12 @@ class Model(nn.Module):
     def values(self, part: Part, device: torch.device) -> Array:
         return self.answer(part, device, keep=False).values
 
+    def mask_of(self, outputs: Tensor) -> Tensor:
+        """From the raw outputs of pixels (..., outputs) to their positions among the classes (..., 1)."""
+        return (outputs - torch.tensor(self.manifest.thresholds).log()).argmax(-1, keepdim=True)
+
     def segmenter(self, device: torch.device) -> Segmenter:
-        thresholds = torch.tensor(self.manifest.thresholds).log()
-        self.to(device)
-        return Segmenter(
-            lambda x: self.blend([it(x) for it in self.predictors]),
-            lambda outputs: (outputs - thresholds).argmax(-1, keepdim=True),
-            self.task,
-            self.contract.samples,
-            device,
-        )
+        return Segmenter(self.to(device).raw, self.mask_of, self.task, self.contract.samples, device)
 
     def tabulate(
         self, part: Part, answer: Answer | Array, device: torch.device, lost: pd.DataFrame | None = None
@@ -182,7 +199,9 @@ class Model(nn.Module):
             shells = [Predictor(it.architecture, manifest.contract, manifest.task.outputs) for it in manifest.members]
             return cls(manifest, shells, Gauge(untrained_features(manifest.contract)))
 
-        return loaded(build, folder / "model.safetensors", pruned=manifest.contract.is_image)
+        model = loaded(build, folder / "model.safetensors", pruned=manifest.contract.is_image)
+        share_descriptors(cast(Sequence[Predictor], model.predictors))
+        return model
 
     def _columns(self, items: pd.DataFrame, values: Array) -> pd.DataFrame:
         """The items, with their `prediction` and each class's probability."""
@@ -195,16 +214,14 @@ class Model(nn.Module):
         return table.join(pd.DataFrame(values, columns=[f"p_{name}" for name in classes]))
 
     def _attended(self, part: Part, device: torch.device) -> Answer:
-        """A tile's `attention` is its share of the slide's, or of the patient's, averaged over the members."""
         windows, members = part.windows(self.contract), cast(Sequence[Predictor], self.predictors)
         judged = [it.cpu() for it in each_on(members, windows.apart(), device, "Predicting")]
         outputs = [pooled_over(*it, part, windows) for it in zip(members, judged, strict=True)]
-        bag = torch.from_numpy(bags_in(part.table, together=members[0].architecture.pooling == "patient"))
-        shares = [attention(it[:, -1], bag[windows.item], len(part)).numpy() for it in judged]
+        bag = torch.from_numpy(bags_in(part.table, together=self.pooling == "patient"))
         own = values_of(self.task, self.blend([it[:, :-1] for it in judged]))
         tiles = self._columns(part.tiles(self.contract).table[["file", *PLACE]], own)
         if part.table["x"].isna().all():
-            tiles["attention"] = np.average(shares, 0, [it.weight for it in self.manifest.members])
+            tiles["attention"] = self.attention(judged, bag[windows.item], len(part)).numpy()
         of_slides = np.array([it.is_slide for it in part.pictures])[windows.item]
         return Answer(values_of(self.task, self.blend(outputs)), tiles[of_slides])
 

@@ -3,8 +3,9 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -218,30 +219,44 @@ class Together(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         outputs = [it(x) for it in self.each]
-        self.widths = [it.shape[1] for it in outputs]
-        return torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0]
+        self.widths = [it.shape[-1] for it in outputs]
+        return torch.cat(outputs, -1) if len(outputs) > 1 else outputs[0]
 
 
-def each_on(modules: Iterable[nn.Module], windows: Windows, device: torch.device, title: str) -> list[Tensor]:
-    """The `item_means` of all items, for each module. What several of them begin with is worked out once."""
-    modules, groups, outputs = list(modules), defaultdict(list), dict[int, Tensor]()
-    for at, module in enumerate(modules):
-        key, first, rest = (None, nn.Identity(), module) if windows.lazy else _divided(module)  # slow to read
+def jointly(modules: Iterable[nn.Module], run: Callable[[nn.Module], Tensor]) -> list[Tensor]:
+    """What `run` would give for each module. Those that begin alike run as one, so that the beginning runs once."""
+    groups, outputs = defaultdict(list), dict[int, Tensor]()
+    for at, (key, first, rest) in enumerate(map(_divided, modules)):
         groups[key].append((at, first, rest))
     for places, firsts, rests in (zip(*group, strict=True) for group in groups.values()):
         joined = Together(rests)
-        means = item_means(nn.Sequential(firsts[0], joined), windows, windows.items, device, title)
-        outputs |= dict(zip(places, means.split(joined.widths, 1), strict=True))
-    return [outputs[at] for at in range(len(modules))]
+        outputs |= dict(zip(places, run(nn.Sequential(firsts[0], joined)).split(joined.widths, -1), strict=True))
+    return [outputs[at] for at in sorted(outputs)]
 
 
 def _divided(module: nn.Module) -> tuple[object, nn.Module, nn.Module]:
     """A key that is equal for equal first parts, its first part, and the rest."""
-    if isinstance(module, Predictor) and module.median_beat:
+    if not isinstance(module, Predictor):
+        return module, nn.Identity(), module
+    if module.median_beat:
         return MedianBeat, module.median_beat, nn.Sequential(module.features, module.head)
-    if isinstance(module, Predictor) and isinstance(features := module.features, Descriptors):
-        return (features.context, features.width, weights_digest(features)), features, module.head
-    return module, nn.Identity(), module
+    return module.features, module.features, module.head
+
+
+def share_descriptors(predictors: Iterable[Predictor]) -> None:
+    """Make equal descriptors one module again, as they were before they were saved, so that they run `jointly`."""
+    known: dict[object, Descriptors] = {}
+    for it in predictors:
+        if isinstance(own := it.features, Descriptors):
+            it.features = known.setdefault((own.context, own.width, weights_digest(own)), own)
+
+
+def each_on(modules: Iterable[nn.Module], windows: Windows, device: torch.device, title: str) -> list[Tensor]:
+    """The `item_means` of all items, for each module. Windows that are slow to read are read once for them all."""
+    run = partial(item_means, windows=windows, items=windows.items, device=device, title=title)
+    if windows.lazy:
+        return list(run(joined := Together(modules)).split(joined.widths, -1))
+    return jointly(modules, run)
 
 
 def outputs_on(

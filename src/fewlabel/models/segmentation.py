@@ -19,15 +19,24 @@ from fewlabel.core.maps import picture_paths
 from fewlabel.core.progress import progress_bar
 from fewlabel.data.part import Part
 from fewlabel.data.picture import Picture
+from fewlabel.data.spacing import starts
 from fewlabel.data.task import Task
 from fewlabel.data.tiles import Tiles, true_classes
-from fewlabel.data.tiling import starts
 from fewlabel.measure.metrics import Array
 from fewlabel.models.predictor import inference, windows_at_once
 from fewlabel.readers.marks import UNMARKED, write_mask
 
 OVERLAP = 1 / 8  # of a window
 MOST_MASK_PIXELS = 100_000_000  # a larger slide's mask keeps every second pixel, or third, and so on
+
+
+def overlap(side: int) -> int:
+    return round(OVERLAP * side)
+
+
+def ramp(side: int) -> Tensor:
+    """(side,): how much each row or column of a window counts. A window knows least at its edges."""
+    return torch.minimum(torch.arange(side), torch.arange(side).flip(0)).add(1).clamp(max=overlap(side)).float()
 
 
 class Segmented(NamedTuple):
@@ -121,10 +130,8 @@ class Segmenter:
     def _bands(self, picture: Picture) -> Iterator[tuple[int, NDArray[np.uint8]]]:
         """Each band's first row and its classes (rows, width, answers). Off a slide's tissue, nothing is found."""
         (width, height), side = picture.size, self.side
-        overlap = round(OVERLAP * side)
-        tops, lefts = starts(height, side, overlap).tolist(), starts(width, side, overlap)
-        ramp = torch.minimum(torch.arange(side), torch.arange(side).flip(0)).add(1).clamp(max=overlap).float()
-        weight = (ramp[:, None] * ramp)[..., None]  # a window knows least at its edges
+        tops, lefts = starts(height, side, overlap(side)).tolist(), starts(width, side, overlap(side))
+        weight = (ramp(side)[:, None] * ramp(side))[..., None]
         nothing = 0 if self.task.has_background else UNMARKED
         with inference(self.device):
             outputs = self.network(torch.zeros(1, 3, 32, 32, device=self.device)).shape[-1]

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from fewlabel.core.errors import UserError, some
 from fewlabel.core.extras import library
-from fewlabel.core.progress import say
-from fewlabel.models.hub import Repository, Unavailable, hushed
+from fewlabel.core.progress import hushed, say
+from fewlabel.models.hub import Repository, Unavailable
 from fewlabel.models.weight_files import (
     SUFFIXES,
     Tensors,

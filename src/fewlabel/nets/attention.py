@@ -31,10 +31,10 @@ def attention(scores: Tensor, bag: Tensor, bags: int) -> Tensor:
     """The softmax of `scores` (tiles,) within each bag. `bag` (tiles,) numbers each tile's."""
     peaks = scores.new_full((bags,), -torch.inf).scatter_reduce(0, bag, scores.detach(), "amax")
     weights = (scores - peaks[bag]).exp()
-    return weights / weights.new_zeros(bags).index_add(0, bag, weights)[bag]
+    return weights / weights.new_zeros(bags).scatter_add(0, bag, weights)[bag]
 
 
 def pooled(judged: Tensor, bag: Tensor, bags: int) -> Tensor:
     """(bags, outputs), from what an `AttentionHead` gave for their tiles."""
     weighted = judged[:, :-1].float() * attention(judged[:, -1].float(), bag, bags)[:, None]
-    return weighted.new_zeros(bags, weighted.shape[1]).index_add(0, bag, weighted)
+    return weighted.new_zeros(bags, weighted.shape[1]).scatter_add(0, bag[:, None].expand_as(weighted), weighted)

@@ -42,7 +42,10 @@ class ImageEncoder(Encoder):
         if side and x.shape[-1] not in (side, self.crop):
             x = functional.interpolate(x, side, mode="bilinear", antialias=side < x.shape[-1])
         # Tissue has no upright, so the mean over orientations only removes noise.
-        return torch.stack([self._encode(_turned(x, turn)) for turn in range(self.sight.turns)]).mean(0)
+        turned = [_turned(x, turn) for turn in range(self.sight.turns)]
+        if torch.compiler.is_exporting():  # the graph then has the network once
+            return self._encode(torch.cat(turned)).unflatten(0, (len(turned), -1)).mean(0)
+        return torch.stack([self._encode(it) for it in turned]).mean(0)
 
     def _encode(self, x: Tensor) -> Tensor:
         found = self.body(x) if self.sight.stages == 1 else torch.cat(self.body.pooled(x)[-self.sight.stages :], 1)

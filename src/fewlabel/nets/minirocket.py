@@ -55,9 +55,7 @@ class Dilation(nn.Module):
     def responses(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Half of the kernels over all of the time, and the other half where they lie wholly inside the signal."""
         length, reach = x.shape[-1], self.dilation * (TAPS // 2)
-        padded = functional.pad(x, (reach, reach))
-        shifts = [padded[..., tap * self.dilation :][..., : length : self.stride] for tap in range(TAPS)]
-        taps = torch.stack(shifts, dim=2).flatten(1, 2)
+        taps = functional.pad(x, (reach, reach)).unfold(-1, length, self.dilation)[..., :: self.stride].flatten(1, 2)
         weight = self.weight.flatten(1)
         edge = self.edge(length)
         inside = taps[..., edge : taps.shape[-1] - edge]
