@@ -5,6 +5,7 @@ host, so all can be captured in a CUDA graph. Colour transforms work in place, t
 are fastest on the separate planes that `resample` returns.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -98,7 +99,7 @@ def _blurring(kernel: Tensor, size: int) -> Tensor:
 
 
 def _transposed(x: Tensor, box: Box) -> Tensor:
-    return torch.where(_each(box.transposed), x.mT, x, out=torch.empty_like(x))
+    return torch.where(_each(~box.transposed), x, x.mT)  # in this order, it is laid out as `x` is
 
 
 def _each(values: Tensor) -> Tensor:
@@ -117,8 +118,7 @@ def adjust_(x: Tensor, part: Tensor, factor: Tensor) -> Tensor:
     """
     grey = _luma(x)
     level = grey.mean((2, 3), keepdim=True) * _each(part == CONTRAST)
-    torch.addcmul(level, grey, _each(part == SATURATION).float(), out=grey)
-    return x.lerp_(grey, _each(1 - factor)).clamp_(0, WHITE)
+    return x.lerp_(torch.addcmul(level, grey, _each(part == SATURATION).float()), _each(1 - factor)).clamp_(0, WHITE)
 
 
 def turn_hue_(x: Tensor, turn: Tensor) -> Tensor:
@@ -128,11 +128,11 @@ def turn_hue_(x: Tensor, turn: Tensor) -> Tensor:
     chroma = high - low
     # In sixths of the circle, either way from red. This one formula holds in all six sectors.
     hue = (green + blue).sub_(red).sub_(low).div_(chroma.clamp(min=1e-6)).add_(1).copysign_(green - blue)
-    hue = torch.add(_each(turn + 2), hue, alpha=1 / 6, out=hue).frac_()
+    hue = torch.add(_each(turn + 2), hue, alpha=1 / 6).frac_()
     # A primary is full within one sixth of its own hue, and absent beyond two. Red's lies opposite cyan's.
     for plane, centre, base, slope in ((red, 3 / 6, low, 6), (green, 2 / 6, high, -6), (blue, 4 / 6, high, -6)):
         away = (hue - centre).abs_().sub_(1 / 6).clamp_(0, 1 / 6)
-        torch.addcmul(base, chroma, away, value=slope, out=plane)
+        plane.copy_(base).addcmul_(chroma, away, value=slope)
     return x
 
 
@@ -143,8 +143,8 @@ def restain_(x: Tensor, scale: Tensor, shift: Tensor, stains: Tensor, unmixing: 
     """
     # Counting from 1 keeps black finite.
     light = x.add_(1).div_(WHITE + 1).log_().flatten(2)
-    light = torch.baddbmm(-stains @ shift[..., None], stains * scale[:, None] @ unmixing, light)
-    return torch.mul(light.exp_().view_as(x), WHITE + 1, out=x).sub_(1).clamp_(0, WHITE)
+    light = torch.baddbmm(math.log(WHITE + 1) - stains @ shift[..., None], stains * scale[:, None] @ unmixing, light)
+    return x.copy_(light.view_as(x)).exp_().sub_(1).clamp_(0, WHITE)
 
 
 def grey_(x: Tensor, chosen: Tensor) -> Tensor:
