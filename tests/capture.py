@@ -33,8 +33,9 @@ def require_capturable(objective, targets=False, x=None):
     before = host_random_state()
     with NoHostTensors():
         for phase in objective.phases():
+            shared = phase.shared(batch)
             for update in phase.updates:
-                update.loss(batch).backward()
+                update.loss(shared).backward()
         with torch.no_grad():
             objective.after_step(torch.empty((), device="meta"))
     if host_random_state() != before:

@@ -126,7 +126,8 @@ def test_adasts_loss_is_the_papers():
     expected = fooled + 5 * (first.weight.flatten() @ second.weight.flatten()).abs()
     for classifier in (first, second):
         expected += 0.3 * cross_entropy(classifier(own), batch.target) + 0.2 * cross_entropy(classifier(other), guesses)
-    losses = [update.loss(batch) for update in objective.phases()[2].updates]
+    phase = objective.phases()[2]
+    losses = [update.loss(phase.shared(batch)) for update in phase.updates]
     torch.testing.assert_close(losses, [told, expected])
     objective.finish()
     assert torch.equal(objective.head(other).argmax(1), guesses)
@@ -135,9 +136,7 @@ def test_adasts_loss_is_the_papers():
 def test_each_of_adasts_updates_changes_only_its_own_weights():
     objective, source = prepared("adast")
     source.fill(0)
-    taken = step.Step(
-        objective, objective.phases()[0].updates, source.batch, optimiser=Optimiser(rate=1), capture=False
-    )
+    taken = step.Step(objective, objective.phases()[0], source.batch, optimiser=Optimiser(rate=1), capture=False)
     before, seen = copy.deepcopy(objective.state_dict()), []
 
     def note(*_):

@@ -184,7 +184,7 @@ def test_a_compiled_step_trains_as_the_plain_one_does(device):
         source = source_of(X, 16, device, torch.eye(2).repeat(10, 1))
         objective = Supervised(nn.Flatten(), nn.Linear(128, 2), nn.Identity(), "class").to(device)
         nn.init.zeros_(objective.head.weight), nn.init.zeros_(objective.head.bias)
-        step = Step(objective, objective.phases()[0].updates, source.batch, optimiser=Optimiser(rate=1), capture=True)
+        step = Step(objective, objective.phases()[0], source.batch, optimiser=Optimiser(rate=1), capture=True)
         for number in range(12):
             if compiled and number == 5:
                 step.compile("inductor" if device.type == "cuda" else "aot_eager")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -31,6 +31,15 @@ def similarity(first: Tensor, second: Tensor, *, matrix: bool = False) -> Tensor
         if matrix:
             return torch.stack([(part.T @ second).abs().sum() for part in first.split(COLUMNS_AT_ONCE, 1)]).sum()
         return (first * second).sum().abs()
+
+
+class Passed(NamedTuple):
+    """Each domain's features, with the source's labels and the guesses at the target's."""
+
+    source: Tensor
+    target: Tensor
+    labels: Tensor
+    guesses: Tensor
 
 
 class ADAST(Adaptation):
@@ -67,14 +76,13 @@ class ADAST(Adaptation):
         self.weights = (source_weight, target_weight) if self_training else (1.0, 0.0)
         self.penalty, self.matrix_penalty = penalty, matrix_penalty
         self.register_buffer("guesses", torch.zeros(len(self.unlabelled), self.head.out_features))
-        self._pending: list[Tensor] = []
 
     def phases(self) -> Sequence[Phase]:
         def phase(weights: tuple[float, float], pace: float, share: float) -> Phase:
             main = Update(
                 [self.encoder, self.source_attention, self.classifiers], partial(self._main, *weights), [pace] * 3
             )
-            return Phase([Update([self.discriminator], self._discriminate), main], share)
+            return Phase([Update([self.discriminator], self._discriminate), main], share, self._passed)
 
         warm_up = [phase((1, 0), 1, FAST_SHARE), phase((1, 0), self.pace, 1 - FAST_SHARE)]
         return warm_up + [phase(self.weights, self.pace, 1) for _ in range(self.rounds)]
@@ -103,18 +111,20 @@ class ADAST(Adaptation):
     def _mean_outputs(self, features: Tensor) -> Tensor:
         return torch.stack([classifier(features) for classifier in self.classifiers]).mean(0)
 
-    def _discriminate(self, batch: Batch) -> Tensor:
-        self._pending = list(self.features(batch))  # the main update goes on from the same pass
-        return self.discriminator.loss(*(it.detach() for it in self._pending))
-
-    def _main(self, source_weight: float, target_weight: float, batch: Batch) -> Tensor:
+    def _passed(self, batch: Batch) -> Passed:
         assert batch.target is not None
         assert batch.other is not None
         assert batch.other.index is not None
-        (source, target), self._pending = self._pending, []
-        loss = self.discriminator.loss(target, source) + source_weight * self._label_loss(source, batch.target)
+        return Passed(*self.features(batch), batch.target, self.guesses.index_select(0, batch.other.index))
+
+    def _discriminate(self, passed: Passed) -> Tensor:
+        return self.discriminator.loss(passed.source.detach(), passed.target.detach())
+
+    def _main(self, source_weight: float, target_weight: float, passed: Passed) -> Tensor:
+        source, target, labels, guesses = passed
+        loss = self.discriminator.loss(target, source) + source_weight * self._label_loss(source, labels)
         if target_weight:
-            loss = loss + target_weight * self._label_loss(target, self.guesses.index_select(0, batch.other.index))
+            loss = loss + target_weight * self._label_loss(target, guesses)
         if len(self.classifiers) > 1:
             weights = (it.get_parameter("weight") for it in self.classifiers)
             loss = loss + self.penalty * similarity(*weights, matrix=self.matrix_penalty)

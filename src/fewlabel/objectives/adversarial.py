@@ -93,11 +93,10 @@ class ADDA(Adaptation):
         self.pace = pace
         self.frozen = Follower(self.encoder)
         self.discriminator = Discriminator(self.encoder.width)
-        self._pending: list[Tensor] = []
 
     def phases(self) -> Sequence[Phase]:
         mimicry = [Update([self.discriminator], self._discriminate), Update([self.encoder], self._fool, [self.pace])]
-        return [Phase([Update([self.encoder, self.head], self)]), Phase(mimicry)]
+        return [Phase([Update([self.encoder, self.head], self)]), Phase(mimicry, shared=self.features)]
 
     def before_phase(self, index: int) -> None:
         self.frozen.follow(self.encoder, 0.0)
@@ -105,15 +104,17 @@ class ADDA(Adaptation):
     def forward(self, batch: Batch) -> Tensor:
         return self.source_loss(self.encoder(self.views(batch.x)), batch)
 
-    def _discriminate(self, batch: Batch) -> Tensor:
+    def features(self, batch: Batch) -> tuple[Tensor, Tensor]:
         assert batch.other is not None
         # Dropout would tell the two apart, since the frozen encoder has none.
         for layer in self.encoder.modules():
             if isinstance(layer, nn.Dropout):
                 layer.eval()
-        self._pending = [target := self.encoder(self.views(batch.other.x))]
-        return self.discriminator.loss(self.frozen(self.views(batch.x)), target.detach())
+        target = self.encoder(self.views(batch.other.x))
+        return self.frozen(self.views(batch.x)), target
 
-    def _fool(self, batch: Batch) -> Tensor:
-        target = self._pending.pop()
-        return self.discriminator.loss(target, target[:0])
+    def _discriminate(self, features: tuple[Tensor, Tensor]) -> Tensor:
+        return self.discriminator.loss(features[0], features[1].detach())
+
+    def _fool(self, features: tuple[Tensor, Tensor]) -> Tensor:
+        return self.discriminator.loss(features[1], features[1][:0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,13 +14,13 @@ from fewlabel.nets.encoder import Encoder
 
 @dataclass(frozen=True)
 class Update:
-    """One optimiser step: `loss` is minimised over the parameters of `modules`.
+    """One optimiser step: `loss`, of what its phase shares, is minimised over the parameters of `modules`.
 
     `paces`, if given, has each module's share of the learning rate.
     """
 
     modules: Sequence[nn.Module]
-    loss: Callable[[Batch], Tensor]
+    loss: Callable[[Any], Tensor]
     paces: Sequence[float] = ()
 
     def paced(self) -> list[tuple[nn.Module, float]]:
@@ -28,10 +29,14 @@ class Update:
 
 @dataclass(frozen=True)
 class Phase:
-    """A stretch of training whose every step runs `updates` in order. Phases divide the steps by `share`."""
+    """A stretch of training whose every step runs `updates` in order. Phases divide the steps by `share`.
+
+    The losses are given the batch, or what `shared` makes of it once for them all. Only one may go back through that.
+    """
 
     updates: Sequence[Update]
     share: float = 1.0
+    shared: Callable[[Batch], Any] = lambda batch: batch
 
 
 class Objective(nn.Module):

@@ -18,6 +18,8 @@ from fewlabel.objectives.memory import Follower
 REFINING_SHARE, REFINING_PACE = 0.2, 0.1
 PROBE = 0.1  # of the radius: the step that finds the worst direction, large enough to survive bfloat16
 
+Passed = tuple[Batch, list[tuple[Tensor, Tensor]]]  # with each domain's views and their features
+
 
 def divergence(first: Tensor, second: Tensor) -> Tensor:
     """The mean Kullback-Leibler divergence between log chances of shape (items, questions, answers)."""
@@ -47,12 +49,11 @@ class DIRTT(Adaptation):
         self.network = nn.Sequential(self.encoder, self.head)
         self.teacher = Follower(self.network)
         self.discriminator = Discriminator(self.encoder.width)
-        self._pending: list[tuple[Tensor, Tensor]] = []
 
     def phases(self) -> Sequence[Phase]:
         aligning = [Update([self.discriminator], self._discriminate), Update([self.network], self._align)]
         refining = [Update([self.network], self._refine, [REFINING_PACE])]
-        return [Phase(aligning, 1 - REFINING_SHARE), Phase(refining, REFINING_SHARE)]
+        return [Phase(aligning, 1 - REFINING_SHARE, self._passed), Phase(refining, REFINING_SHARE)]
 
     def before_phase(self, index: int) -> None:
         self.teacher.follow(self.network, 0.0)
@@ -60,13 +61,15 @@ class DIRTT(Adaptation):
     def after_step(self, progress: Tensor) -> None:
         self.teacher.follow(self.network, self.momentum)
 
-    def _discriminate(self, batch: Batch) -> Tensor:
+    def _passed(self, batch: Batch) -> Passed:
         assert batch.other is not None
-        self._pending = [(x, self.encoder(x)) for x in (self.views(batch.x), self.views(batch.other.x))]
-        return self.discriminator.loss(*(features.detach() for _, features in self._pending))
+        return batch, [(x, self.encoder(x)) for x in (self.views(batch.x), self.views(batch.other.x))]
 
-    def _align(self, batch: Batch) -> Tensor:
-        ((x, source), (other, target)), self._pending = self._pending, []
+    def _discriminate(self, passed: Passed) -> Tensor:
+        return self.discriminator.loss(*(features.detach() for _, features in passed[1]))
+
+    def _align(self, passed: Passed) -> Tensor:
+        batch, ((x, source), (other, target)) = passed
         labelled = self.source_loss(source, batch) + self._roughness(x, self.log_chances(self.head(source)))
         clustered = self._unclustered(other, self.log_chances(self.head(target)))
         return labelled + self.weight * self.discriminator.loss(target, source) + self.target_weight * clustered

@@ -96,7 +96,7 @@ def _train(
     ):
         objective.size_for(len(source.pool), source.size)
         phases = objective.to(device).train().phases()
-        steps = [Step(objective, phase.updates, source.batch, optimiser=schedule, capture=capture) for phase in phases]
+        steps = [Step(objective, phase, source.batch, optimiser=schedule, capture=capture) for phase in phases]
         shares = np.cumsum([0, *(phase.share for phase in phases)])
         bounds = np.round(shares / shares[-1] * schedule.steps).astype(int).tolist()
         saved = Checkpoint(checkpoint, objective, [it for step in steps for it in step.optimisers], device)

@@ -49,7 +49,8 @@ def _kept_bytes(objective: Objective, source: BatchSource) -> int:
 
         hooks = torch.autograd.graph.saved_tensors_hooks(keep, lambda it: it)
         with seeded(0, source.device), torch.enable_grad(), mixed_precision(source.device), hooks:
+            shared = phase.shared(source.batch)
             for update in phase.updates:
-                update.loss(source.batch)
+                update.loss(shared)
         sizes.append(sum(it.untyped_storage().nbytes() for it in kept.values()))
     return max(sizes)

@@ -1,13 +1,14 @@
 """One training step; on CUDA, replayed from a graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fewlabel.core.spanning import average_
 from fewlabel.data.batches import Batch
-from fewlabel.objectives.base import Objective, Update
+from fewlabel.objectives.base import Objective, Phase, Update
 from fewlabel.train.device import mixed_precision
 from fewlabel.train.optimisers import LAMB, LARS
 from fewlabel.train.schedule import Optimiser
@@ -22,16 +23,15 @@ class Step:
     """
 
     def __init__(
-        self, objective: Objective, updates: Sequence[Update], batch: Batch, *, optimiser: Optimiser, capture: bool
+        self, objective: Objective, phase: Phase, batch: Batch, *, optimiser: Optimiser, capture: bool
     ) -> None:
         self.objective = objective
-        self.updates = updates
+        updates = phase.updates
         self.batch = batch
         self.device = batch.x.device
         self.capture = capture and self.device.type == "cuda"
-        self.losses = [update.loss for update in updates]
-        # Several updates share one pass, and a compiled pass can be gone back through only once.
-        self.may_compile = self.capture and len(updates) == 1
+        self.shared, self.losses = phase.shared, [update.loss for update in updates]
+        self.may_compile = self.capture
         self.progress, self.loss = (torch.zeros((), device=self.device) for _ in range(2))
         self.rates = {pace: torch.zeros((), device=self.device) for update in updates for _, pace in update.paced()}
         self.optimisers = [self._optimiser(update, optimiser) for update in updates]
@@ -60,7 +60,7 @@ class Step:
 
     def compile(self, backend: str = "inductor") -> None:
         """Fuse the kernels of the loss from the next step on, which is then captured anew."""
-        self.losses = [_compiled(loss, backend) for loss in self.losses]
+        self.shared, *self.losses = (_compiled(it, backend) for it in (self.shared, *self.losses))
         self.may_compile = False
         self.release()
 
@@ -91,10 +91,12 @@ class Step:
         )
 
     def _run(self) -> None:
+        with mixed_precision(self.device):
+            shared = self.shared(self.batch)
         for loss_of, optimiser in zip(self.losses, self.optimisers, strict=True):
             optimiser.zero_grad()
             with mixed_precision(self.device):
-                loss = loss_of(self.batch)
+                loss = loss_of(shared)
             weights = [weight for group in optimiser.param_groups for weight in group["params"]]
             loss.backward(inputs=weights)
             loss = loss.detach().float()
@@ -112,8 +114,10 @@ class Step:
         torch.cuda.current_stream().wait_stream(side)
 
 
-def _compiled(loss: Callable[[Batch], Tensor], backend: str) -> Callable[[Batch], Tensor]:
+def _compiled(function: Callable[[Any], Any], backend: str) -> Callable[[Any], Any]:
     """What cannot be compiled, for want of Triton or of a C compiler, runs as it did."""
     from torch._dynamo import config
 
-    return config.patch(suppress_errors=True)(torch.compile(lambda batch: loss(batch), backend=backend, dynamic=False))
+    # All that is compiled counts as versions of this one lambda, and by default the ninth would be left as it is.
+    patient = config.patch(suppress_errors=True, recompile_limit=config.accumulated_recompile_limit)
+    return patient(torch.compile(lambda it: function(it), backend=backend, dynamic=False))
