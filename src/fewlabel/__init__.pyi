@@ -12,6 +12,9 @@ from .workflows.cluster import cluster as cluster
 from .workflows.demo import demo as demo
 from .workflows.embed import embed as embed
 from .workflows.embed import load_encoder as load_encoder
+from .workflows.estimators import Classifier as Classifier
+from .workflows.estimators import Embedder as Embedder
+from .workflows.estimators import Regressor as Regressor
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export
 from .workflows.fit import fit as fit

@@ -9,8 +9,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fewlabel.core.errors import UnusableFile, UserError
+from fewlabel.core.errors import UnusableFile, UserError, cause_of, some
 from fewlabel.core.garbage import accumulating
+from fewlabel.core.notebook import Summarised
 from fewlabel.core.numbers import parse_numbers
 from fewlabel.core.progress import say
 from fewlabel.core.seeds import digest
@@ -35,7 +36,7 @@ MOST_FLAT_PATCH = 2048  # pixels along a side: among patches, so small a TIFF wi
 
 
 @dataclass(frozen=True, repr=False)
-class Cohort:
+class Cohort(Summarised):
     """Recordings and what is known of them. Signals are decoded when a contract says how.
 
     `table` has `file`, `row` (where a file holds many records), `start` and `end` (seconds, where an item is a
@@ -99,11 +100,16 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.table)
 
-    def __repr__(self) -> str:
-        usable = self.table[self.table["problem"].eq("")]
-        patients = usable.loc[usable["patient"].ne(""), "patient"].nunique()
-        recordings, labels = len(usable.drop_duplicates(["listing", "row"])), usable["label"].ne("").sum()
-        return f"<Cohort: {recordings:,} recordings, {labels:,} labels, {patients:,} known patients>"
+    def facts(self) -> dict[str, str]:
+        usable, problems = self.table[self.table["problem"].eq("")], self.table["problem"].map(cause_of)
+        labels = usable["label"][usable["label"].ne("")]
+        return {
+            "Images" if self.has_images else "Recordings": f"{len(usable.drop_duplicates(['listing', 'row'])):,}",
+            "Patients": f"{usable['patient'][usable['patient'].ne('')].nunique():,} known",
+            "Labels": f"{len(labels):,} items, with {labels.nunique():,} different values" if len(labels) else "none",
+            "Channels": some(sorted({it.name for it in self.channels() if it.name}), 12),
+            "Unusable": some(f"{count:,} ({cause})" for cause, count in problems.value_counts().items() if cause),
+        }
 
     @property
     def has_images(self) -> bool:

@@ -11,6 +11,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from fewlabel.core.notebook import Summarised
 from fewlabel.core.settings import Strict
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.contract import MOST_WINDOW_VALUES
@@ -75,7 +76,7 @@ class Answer(NamedTuple):
     masks: list[object] | None = None
 
 
-class Model(nn.Module):
+class Model(Summarised, nn.Module):
     """Windows (batch, channels, *space) that meet `contract`, to probabilities in class order, or to numbers.
 
     A signal's windows may come with `context` samples more on each side, as they do in `predict`.
@@ -94,6 +95,11 @@ class Model(nn.Module):
         self.pooling = manifest.members[0].architecture.pooling
         self.register_buffer("offset", torch.tensor(manifest.offset), persistent=False)
         self.eval()
+
+    def facts(self) -> dict[str, str]:
+        members, total = self.manifest.members, sum(it.weight for it in self.manifest.members)
+        blend = ", ".join(f"{it.candidate} {it.weight / total:.0%}" for it in members)
+        return {"Input": self.contract.describe(), "Predicts": self.task.describe(), "Blend": blend}
 
     def forward(self, x: Tensor) -> Tensor:
         return activate(self.task, self.raw(x))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fewlabel.core.errors import UserError
 from fewlabel.core.files import write_json
+from fewlabel.core.notebook import Summarised
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.intake import Intake, in_order
 from fewlabel.data.part import identity
@@ -36,16 +37,24 @@ class EncoderManifest(Intake):
     collapsed: bool
 
 
-@dataclass(frozen=True)
-class Embedding:
+@dataclass(frozen=True, repr=False)
+class Embedding(Summarised):
     """`vectors` (items, width) has a row for each of `table`'s: NaN, where that has a `problem`."""
 
     table: pd.DataFrame
     vectors: NDArray[np.float32]
 
+    def facts(self) -> dict[str, str]:
+        (items, width), lost = self.vectors.shape, self.table["problem"].ne("").sum()
+        return {
+            "Vectors": f"{items:,} items of {width:,} features",
+            "Table": ", ".join(self.table),
+            "Unusable": f"{lost:,}, which have NaN" if lost else "",
+        }
 
-@dataclass(frozen=True)
-class Pretrained:
+
+@dataclass(frozen=True, repr=False)
+class Pretrained(Summarised):
     """`encoder` is a plain module from (batch, channels, *space) to features. `seen` is None if its file is missing."""
 
     manifest: EncoderManifest
@@ -67,6 +76,13 @@ class Pretrained:
         return cls(
             EncoderManifest(**facts, architecture=architecture, method=method, collapsed=collapsed), encoder, seen
         )
+
+    def facts(self) -> dict[str, str]:
+        return {
+            "Input": self.manifest.contract.describe(),
+            "Encoder": f"{self.manifest.architecture.name}, with {self.encoder.width:,} features",
+            "Method": self.manifest.method,
+        }
 
     def save(self, folder: Path) -> None:
         """The encoder's own folder can be passed on. The list of whom it saw is private, and lies beside it."""

@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -24,6 +23,7 @@ from fewlabel.models.stored import weights_digest
 from fewlabel.report.cluster_examples import write_cluster_examples, write_patches
 from fewlabel.report.cluster_maps import recording_maps, write_slide_maps
 from fewlabel.report.clusters import cluster_findings, write_cluster_report
+from fewlabel.report.verdict import Finding
 from fewlabel.train.device import choose_device
 from fewlabel.workflows.embed import load_encoder
 from fewlabel.workflows.explored import PLACE, Explored, described_cohort
@@ -36,12 +36,10 @@ FEWEST_FOR_ELBOW = 10
 USUAL_COUNT = 50
 
 
-@dataclass(frozen=True)
 class Clustering(Output):
     @property
-    def verdict(self) -> str:
-        """The report's opening, in plain words."""
-        return "\n".join(f"{finding.headline} {finding.detail}" for finding in cluster_findings(self.results))
+    def opening(self) -> list[Finding]:
+        return cluster_findings(self.results)
 
     @property
     def assignments(self) -> Path:

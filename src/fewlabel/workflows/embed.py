@@ -34,7 +34,7 @@ class Choice(Strict):
 COLUMNS = {"embedding", "file", "row", "start", "end", *PLACE, "label", "patient", "split", "problem"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Selected(Embedding):
     """`vectors` has only the columns `choice.features` of the encoder's, the most informative first."""
 

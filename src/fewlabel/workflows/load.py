@@ -22,6 +22,7 @@ from fewlabel.readers.discover import discover
 from fewlabel.readers.formats.arrays import Arrays
 from fewlabel.readers.labels import found_labels
 from fewlabel.readers.sheet import Sheet, read_sheet, sheet_files
+from fewlabel.workflows.epochs import arrays_of, epochs_in
 
 PathLike = str | os.PathLike[str]
 Labels: TypeAlias = PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame] | None
@@ -79,10 +80,19 @@ def from_arrays(
 
     `label`, `patient`, `split` and `domain` have a value for each item, as in a sheet; a label of None, NaN or ""
     means unlabelled. `label` may also be an (items, classes) table of 0 and 1. Nothing is written to disk.
+
+    `x` may be MNE's `Epochs`, which state their rate and units, and whose events' names are the default `label`.
+    `channels` then chooses among theirs: by default, the data channels that are not marked bad.
     """
     given = {"x": x, "label": label, "patient": patient, "split": split, "domain": domain}
     given |= {"channels": channels, "rate": rate, "unit": unit}
-    source = Arrays({name: values for name, values in given.items() if values is not None})
+    given = {name: values for name, values in given.items() if values is not None}
+    if epochs := epochs_in(x):
+        if rate is not None or unit is not None:
+            raise UserError("Epochs state their own rate and units. Leave out rate and unit.")
+        own = {name: values for name, values in arrays_of(epochs, channels).items() if values is not None}
+        given = own | {name: values for name, values in given.items() if name not in ("x", "channels")}
+    source = Arrays(given)
     try:
         header = source.describe()
         source.columns()

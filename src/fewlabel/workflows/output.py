@@ -26,14 +26,38 @@ from fewlabel.data.part import identity
 from fewlabel.data.split import Split
 from fewlabel.models.planner import SHARES, Planner
 from fewlabel.readers.discover import RUN_MARKER
+from fewlabel.report.notebook import findings_html
+from fewlabel.report.verdict import Finding
 
 FORMAT = 1
 CURVE_POINTS = 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Output:
     folder: Path
+
+    def __repr__(self) -> str:
+        return f"{self._title}\n{self.verdict if self.finished else ''}".strip()
+
+    def _repr_html_(self) -> str:
+        if not (self.finished and self.report.is_file()):
+            return findings_html(self._title, [], None)
+        return findings_html(self._title, self.opening, self.report.read_text("utf-8"))
+
+    @property
+    def _title(self) -> str:
+        return f"{type(self).__name__} in {self.folder}{'' if self.finished else ', unfinished'}"
+
+    @property
+    def opening(self) -> list[Finding]:
+        """The findings that the report opens with, for the commands that have a verdict."""
+        return []
+
+    @property
+    def verdict(self) -> str:
+        """The report's opening, in plain words."""
+        return "\n".join(f"{finding.headline} {finding.detail}" for finding in self.opening)
 
     @cached_property
     def results(self) -> dict[str, Any]:
