@@ -150,7 +150,7 @@ def test_a_training_file_is_known_by_another_of_its_channels(tmp_path):
     assert (found["patients"], found["data"]["left_out"], found["channel_map"]) == (
         4,
         {"seen by the model": 16},
-        {"C3": "C4"},
+        {"C3": ["C4"]},
     )
 
 

@@ -67,7 +67,7 @@ def test_spellings_of_a_derivation_are_one_channel_and_the_user_can_add_more(tmp
     assert len(set(map(channel_key, ["C4-M1", "C4-M2", "C4", "C3-M1", "EEG", "Fp1", "F-P1", "Fpz-Cz", "Cz-Fpz"]))) == 9
     for name in ("MLII", "second"):
         write_record(tmp_path / name, noise(0), names=("I", name))
-    assert len(decoded(tmp_path, channel_map={"II": "MLII|second"})[0]) == 2
+    assert len(decoded(tmp_path, channel_map={"II": ["MLII", "second"]})[0]) == 2
 
 
 def test_an_unused_fast_channel_changes_nothing(tmp_path):

@@ -4,8 +4,13 @@ import pytest
 from helpers import noise, tones, write_record, write_records
 
 import fewlabel as fl
+from fewlabel.core.settings import Statements
+from fewlabel.data.admission import contract_for
 from fewlabel.data.development import Development
+from fewlabel.data.intake import Intake
+from fewlabel.data.seen import Seen
 from fewlabel.data.split import split_cohort
+from fewlabel.data.target import Target
 from fewlabel.data.task import infer_task
 
 DEFAULTS = fl.Settings()
@@ -73,8 +78,21 @@ def test_copies_of_test_recordings_are_dropped_from_unlabelled_folders(tmp_path)
 
 def test_an_unlabelled_cohort_loses_what_its_own_columns_give_to_the_test_part():
     cohort = fl.from_arrays(tones([1, 2]), label=["a", "b"], patient=["p", "q"], split=["train", "test"])
-    extra = fl.from_arrays(tones([3, 4, 5]), patient=["Q", "r", "s"], split=["", "test", ""])
-    assert split_cohort(cohort, DEFAULTS, [extra]).left_out["row"].tolist() == [0, 1]
+    extra = fl.from_arrays(tones([3, 4, 5, 6]), patient=["Q", "r", "r", "s"], split=["", "Testing", "", ""])
+    assert split_cohort(cohort, DEFAULTS, [extra]).left_out["row"].tolist() == [0, 1, 2]
+
+
+def test_test_rows_in_any_spelling_have_no_say_in_the_contract():
+    long, short = (fl.from_arrays(tones([1], samples=it), split=[split]) for it, split in ((128, ""), (64, "TEST")))
+    assert contract_for([long, short, short], DEFAULTS).samples == 128
+
+
+def test_whoever_has_a_near_copy_of_a_test_recording_is_neither_trained_on_nor_adapted_to():
+    x = tones(np.ones(4), samples=512)[[0, 0, 1, 2]] * np.float32([1, 2, 1, 1])[:, None, None]
+    cohort = fl.from_arrays(x, label=list("abab"), patient=list("pqqr"), split=["test", "train", "train", "train"])
+    split = split_cohort(cohort, DEFAULTS)
+    target = Target.labelled(cohort, Intake.of(split.development, split.contract, Statements()), Seen(), DEFAULTS)
+    assert split.development.table["row"].tolist() == target.pool.table["row"].tolist() == [3]
 
 
 @pytest.mark.parametrize(("patient", "exclude"), [("q", "more"), ("", ())])

@@ -97,7 +97,7 @@ def keywords(arguments: Mapping[str, Any]) -> dict[str, Any]:
     if "channel_map" in given:
         hint = "--channel-map takes pairs such as II=MLII: the name to use, then the file's own."
         pairs = _pairs(given["channel_map"], hint)
-        given["channel_map"] = {ours: "|".join(it for name, it in pairs if name == ours) for ours, _ in pairs}
+        given["channel_map"] = {ours: [theirs for name, theirs in pairs if name == ours] for ours, _ in pairs}
     if "label_map" in given:
         pairs = _pairs(
             given["label_map"], "--label-map takes pairs such as AF=AFIB: the model's class, then the sheet's."

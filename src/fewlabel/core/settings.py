@@ -56,12 +56,12 @@ class Strict(BaseModel):
 
 
 class Statements(Strict):
-    """What the user says where files are silent. `channel_map` gives the file's channel for each name to use."""
+    """What the user says where files are silent. `channel_map` gives the files' own names for each name to use."""
 
     rate: Positive | None = None
     unit: str | None = None
     mpp: Microns | None = None
-    channel_map: dict[str, str] = {}
+    channel_map: dict[str, Names] = {}
 
 
 class Reading(Statements):

@@ -117,5 +117,6 @@ def standard_unit(unit: str) -> tuple[str, float]:
     return UNITS.get(_plain(unit), (_plain(unit), 1.0))
 
 
-def mapping_lines(channel_map: Mapping[str, str]) -> Sequence[str]:
-    return [f"Channels     {'; '.join(f'{b} stands in for {a}' for a, b in channel_map.items())}"] * bool(channel_map)
+def mapping_lines(channel_map: Mapping[str, Sequence[str]]) -> Sequence[str]:
+    pairs = [f"{' or '.join(theirs)} stands in for {ours}" for ours, theirs in channel_map.items()]
+    return [f"Channels     {'; '.join(pairs)}"] if pairs else []

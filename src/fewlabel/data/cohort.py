@@ -124,9 +124,7 @@ class Cohort(Summarised):
         own, fallback = self.reading, fallback or Statements()
         rate, unit = own.rate or fallback.rate, own.unit or fallback.unit or ""
         names = {
-            channel_key(it): ours
-            for ours, theirs in (own.channel_map or fallback.channel_map).items()
-            for it in theirs.split("|")
+            channel_key(it): ours for ours, theirs in (own.channel_map or fallback.channel_map).items() for it in theirs
         }
 
         @cache

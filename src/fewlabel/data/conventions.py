@@ -20,7 +20,7 @@ UNLIKE = "unusable mask: it looks like numbered objects, and the other masks hav
 def settle(table: pd.DataFrame, marks: Mapping[str, Marks], undrawn: str | None) -> None:
     """Rename the classes of `marks`, and label the rows of `table` that have them. Test rows have no say."""
     rows = table[table["mask"].isin(set(marks))]
-    others = rows[~rows["split"].str.casefold().str.startswith("test")]
+    others = rows[rows["split"].ne("test")]
     voters = [marks[it] for it in (others if len(others) else rows)["mask"]]
     masks, drawings = ([it for it in voters if it.drawn == drawn] for drawn in (False, True))
     numbered, in_masks = _are_numbered(masks), {name for it in masks for name in it.classes}

@@ -31,6 +31,11 @@ def matcher_of(listings: Mapping[str, Listing]) -> FileMatcher:
     return FileMatcher({name: listing.source.path for name, listing in listings.items()})
 
 
+def domains_of(table: pd.DataFrame) -> pd.Series:
+    """Each item's domain, which is empty where none is stated."""
+    return table.get(DOMAIN, pd.Series("", table.index)).fillna("")
+
+
 def recordings_in(listings: Mapping[str, Listing]) -> pd.DataFrame:
     """A row for each record, with the columns that files hold themselves. A file of annotations alone has none."""
     rows: list[dict[str, object]] = []

@@ -60,6 +60,10 @@ class Part:
             return Tiles(self.pictures, contract.samples)
         return SignalWindows(self.recordings, contract.samples)
 
+    def assigned(self, **columns: object) -> "Part":
+        """With those columns set in its table."""
+        return Part(self.table.assign(**columns), self.signals)
+
     def thinned(self, most: int) -> "Part":
         """With at most so many windows of each image, evenly spaced."""
         return Part(self.table, [it.thinned(most) if isinstance(it, Picture) else it for it in self.signals])
@@ -85,7 +89,7 @@ class Part:
 
     def spread(self, most: int) -> "Part":
         """At most so many items, evenly spaced."""
-        return self.where(np.isin(np.arange(len(self)), evenly(len(self), most)))
+        return self.at(evenly(len(self), most))
 
     def emptied(self) -> "Part":
         return Part(self.table[:0], [])

@@ -7,10 +7,10 @@ from fewlabel.core.errors import UserError
 from fewlabel.core.seeds import lots
 from fewlabel.core.settings import Settings
 from fewlabel.data.contract import Contract
+from fewlabel.data.items import domains_of
 from fewlabel.data.part import Part
 from fewlabel.data.picture import Picture
 from fewlabel.data.windows import Windows
-from fewlabel.readers.sheet import DOMAIN
 
 # The caps rise where slides or sources are so few that the pool would stay under these totals.
 TILES_PER_SLIDE, ALL_TILES = 100, 20_000
@@ -23,7 +23,7 @@ def pretraining_windows(pool: Part, contract: Contract, settings: Settings) -> W
     if not contract.is_image:
         return pool.windows(contract)
     table, pictures = pool.table, pool.pictures
-    source = pd.factorize(table["source"] + "/" + table.get(DOMAIN, pd.Series("", table.index)).fillna(""))[0]
+    source = pd.factorize(table["source"] + "/" + domains_of(table))[0]
     # By content, so that neither names nor their order matter.
     lot = pd.Series(lots(settings.seed, "pool", table["fingerprint"]))
     is_slide, sources = np.array([it.is_slide for it in pictures]), source.max() + 1

@@ -6,8 +6,9 @@ from typing import Annotated, Literal, NamedTuple
 import pandas as pd
 from pydantic import Field
 
-from fewlabel.core.settings import Strict
+from fewlabel.core.settings import Settings, Strict
 from fewlabel.data.contract import Contract
+from fewlabel.data.persons import by_person
 from fewlabel.data.sketch import SIZE, resembles
 
 SEEN_FILE = "seen.json"
@@ -55,6 +56,11 @@ class Seen(Strict):
         copies = table[["fingerprint", "content"]].isin(set(self.recordings)).any(axis=1)
         copies |= resembles(table["sketch"].tolist(), self.sketches)
         return copies | table["known_as"].str.casefold().isin(set(self.patients))
+
+
+def was_seen(table: pd.DataFrame, seen: Seen, settings: Settings) -> pd.Series:
+    """Which items are of a person of whom anything was seen."""
+    return by_person((seen.replaced(patients=()) if settings.other_people else seen).includes(table), table)
 
 
 class Inheritance(NamedTuple):

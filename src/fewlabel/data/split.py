@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from fewlabel.core.errors import UserError, cause_of, require_among, some
 from fewlabel.core.garbage import accumulating
@@ -17,31 +15,26 @@ from fewlabel.core.settings import Settings
 from fewlabel.data.admission import admitted, contract_for, first_problem, require_most_usable
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.contract import Contract
-from fewlabel.data.items import matcher_of
+from fewlabel.data.items import domains_of, matcher_of
 from fewlabel.data.part import Part
-from fewlabel.data.seen import Inheritance, Seen
+from fewlabel.data.persons import COPY, by_person, copies_of, persons
+from fewlabel.data.seen import Inheritance, Seen, was_seen
 from fewlabel.data.sketch import resembles
 from fewlabel.data.task import class_key, strata
-from fewlabel.readers.sheet import DOMAIN
+from fewlabel.readers.sheet import SPLITS
 
 FIFTHS = 5
 ENOUGH_TESTED = 30  # patients
 FEWEST_TO_FOLD = 8  # labels that each fold must leave to learn from
 SEEN = "seen by the encoder"
-COPY = "copy: its patient shares a signal with a test patient"
-SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-    "": "",
-}
+NO_ITEMS = Part(pd.DataFrame(), [])
 
 
 @dataclass(frozen=True)
 class Split:
     """Each part's table gains `person`, which is equal for items of one patient or of patients who share a signal.
 
-    `held_out` has the labelled items of the domains that were kept from both other parts. Under cross-validation the
+    `outside` has the labelled items of the domains that were kept from both other parts. Under cross-validation the
     test part is empty, and the development part has each item's `fold`, of so many `folds`: -1 if it is never tested.
     """
 
@@ -49,12 +42,8 @@ class Split:
     development: Part
     test: Part
     left_out: pd.DataFrame
-    held_out: Part | None = None
+    outside: Part = NO_ITEMS
     folds: int = 0
-
-    @property
-    def outside(self) -> Part:
-        return self.held_out or self.test.emptied()
 
     @property
     def scored(self) -> Part:
@@ -66,7 +55,7 @@ class Split:
         """With that fold's labelled items as the test part, and its patients and their copies gone from the rest."""
         table = self.development.table
         own = table["fold"].eq(fold)
-        rest = self.development.where(~own & ~_copies_of(own, table))
+        rest = self.development.where(~own & ~copies_of(own, table))
         return Split(self.contract, rest, self.development.where(own & table["label"].ne("")), self.left_out[:0])
 
     def causes(self) -> dict[str, int]:
@@ -94,16 +83,15 @@ def split_cohort(
         table = table[~(table["listing"].isin(moved) & table["patient"].eq("") & table["split"].ne("test"))]
     contract, usable, left_out = admitted(replace(cohort, table=table), settings, inherited)
 
-    items = usable.table.assign(person=persons(usable.table))
-    outside, unscored_outside, inside = _held_out(Part(items, usable.signals), settings, inherited)
-    usable, items, left_out = inside, inside.table, pd.concat([left_out, unscored_outside])
     memory = inherited.seen if inherited else Seen()
-    seen = memory.includes(items).groupby(items["person"]).transform("any")
+    outside, unscored_outside, usable = _held_out(usable.assigned(person=persons(usable.table)), settings, memory)
+    items, left_out = usable.table, pd.concat([left_out, unscored_outside])
+    seen = was_seen(items, memory, settings)
     fold = _folds(items, settings, seen, memory) if may_fold else pd.Series(-1, items.index)
     if folds := int(fold.max()) + 1:
         return _folded(Split(contract, usable, usable.emptied(), left_out, outside, folds), fold, unlabelled)
     splits = _strictest(items) if items["split"].any() else _drawn(items, settings, seen, memory)
-    usable = Part(items.assign(split=splits), usable.signals)
+    usable = usable.assigned(split=splits)
     tested = splits == "test"
     reasons = {
         # Public sets do hold copies across their official splits. The test part stays as stated, and the other goes.
@@ -113,7 +101,7 @@ def split_cohort(
     }
     problem = pd.Series(np.select(list(reasons.values()), list(reasons), ""))
     unscored = tested & problem.ne("")
-    copies = _copies_of(tested, items)
+    copies = copies_of(tested, items)
     lost = [left_out, items.assign(problem=problem)[unscored], items.assign(problem=COPY)[copies]]
 
     others, refused = _from_folders(unlabelled, contract, pd.concat([usable.table, outside.table, left_out]))
@@ -121,17 +109,11 @@ def split_cohort(
     return Split(contract, development, test, pd.concat([*lost, *refused], ignore_index=True), outside)
 
 
-def _copies_of(chosen: pd.Series | NDArray[np.bool_], table: pd.DataFrame) -> pd.Series:
-    """The items of others who have a copy of a `chosen` one. In another format or size, it links no two patients."""
-    copies = pd.Series(resembles(table["sketch"].tolist(), set(table["sketch"][chosen])) & ~chosen)
-    return copies.groupby(table["person"]).transform("any")
-
-
 def _from_folders(
     unlabelled: Sequence[Cohort], contract: Contract, known: pd.DataFrame
 ) -> tuple[list[Part], list[pd.DataFrame]]:
-    found = [other_people(*extra.decoded(contract), extra, known) for extra in unlabelled]
-    return [Part(it.table.assign(label="", fold=-1), it.signals) for it, _ in found], [it for _, it in found]
+    found = [_other_people(*extra.decoded(contract), extra, known) for extra in unlabelled]
+    return [it.assigned(label="", fold=-1) for it, _ in found], [it for _, it in found]
 
 
 def _folds(items: pd.DataFrame, settings: Settings, seen: pd.Series, memory: Seen) -> pd.Series:
@@ -159,32 +141,31 @@ def _folds(items: pd.DataFrame, settings: Settings, seen: pd.Series, memory: See
 
 def _folded(split: Split, fold: pd.Series, unlabelled: Sequence[Cohort]) -> Split:
     """Whoever is never tested may be pretrained on once for all folds, so must be no copy of anyone who is."""
-    items, tested = split.development.table.assign(split="train", fold=fold), fold >= 0
-    copies = _copies_of(tested, items)
+    everyone = split.development.assigned(split="train", fold=fold)
+    items, tested = everyone.table, fold >= 0
+    copies = copies_of(tested, items)
     known = pd.concat([items.assign(split=np.where(tested, "test", "train")), split.outside.table, split.left_out])
     others, refused = _from_folders(unlabelled, split.contract, known)
-    development = Part.joined([Part(items, split.development.signals).where(~copies), *others])
+    development = Part.joined([everyone.where(~copies), *others])
     lost = pd.concat([split.left_out, items.assign(problem=COPY)[copies], *refused], ignore_index=True)
     return replace(split, development=development, left_out=lost)
 
 
-def _held_out(usable: Part, settings: Settings, inherited: Inheritance | None) -> tuple[Part, pd.DataFrame, Part]:
+def _held_out(usable: Part, settings: Settings, memory: Seen) -> tuple[Part, pd.DataFrame, Part]:
     """The items to score in the held-out domains, the rows of their patients' other items, and everyone else's."""
     table = usable.table
     if not settings.hold_out:
         return usable.emptied(), table[:0], usable
-    domain = table.get(DOMAIN, pd.Series("", table.index)).fillna("")
-    if not domain.any():
+    if not (domain := domains_of(table)).any():
         raise UserError("--hold-out names values of the sheet's domain column, and it has none. See --domain-column.")
     keys, wanted = domain.map(class_key), {class_key(name): name for name in settings.hold_out}
     for name in (name for key, name in wanted.items() if key not in set(keys)):
         require_among("domain", name, sorted(set(domain) - {""})[:50])
     held = keys.isin(set(wanted))
-    theirs = held.groupby(table["person"]).transform("any")
+    theirs = by_person(held, table)
     if theirs.all():
         raise UserError("Every patient has a recording in a held-out domain, so nobody is left to train on.")
-    seen = (inherited.seen if inherited else Seen()).includes(table).groupby(table["person"]).transform("any")
-    copies = _copies_of(~theirs, table)
+    seen, copies = was_seen(table, memory, settings), copies_of(~theirs, table)
     scored = held & table["label"].ne("") & ~seen & ~copies
     if unscored := [name for key, name in wanted.items() if not (scored & keys.eq(key)).any()]:
         raise UserError(
@@ -196,7 +177,7 @@ def _held_out(usable: Part, settings: Settings, inherited: Inheritance | None) -
         [f"{SEEN}: it cannot be scored", "copy: its patient shares a signal with one in another domain"],
         "held out: its patient is in a held-out domain",
     )
-    marked = Part(table.assign(split="test"), usable.signals)
+    marked = usable.assigned(split="test")
     return marked.where(scored), marked.table.assign(problem=problem)[theirs & ~scored], usable.where(~theirs)
 
 
@@ -207,7 +188,7 @@ def pool_cohorts(cohorts: Sequence[Cohort], settings: Settings) -> Split:
     for cohort in cohorts:
         usable, unusable = cohort.decoded(contract)
         require_most_usable(pd.concat([usable.table, unusable]))
-        part, refused = other_people(usable, unusable, cohort, known)
+        part, refused = _other_people(usable, unusable, cohort, known)
         known = pd.concat([known, usable.table])
         parts.append(part)
         lost.append(refused)
@@ -227,14 +208,15 @@ def deal(table: pd.DataFrame, hands: int, settings: Settings, purpose: str) -> N
     return items["group"].map(dict(zip(dealt, np.arange(len(dealt)) % hands, strict=True))).to_numpy()
 
 
-def other_people(part: Part, lost: pd.DataFrame, extra: Cohort, known: pd.DataFrame) -> tuple[Part, pd.DataFrame]:
+def _other_people(part: Part, lost: pd.DataFrame, extra: Cohort, known: pd.DataFrame) -> tuple[Part, pd.DataFrame]:
     """Of what was decoded from `extra`, the items that may be trained on beside `known`, and the rows of the rest."""
     if not len(part):
         raise UserError(f"No recording in a folder of other people can be used: {first_problem(lost)}.")
-    patients = set(known.loc[known["split"].eq("test"), "known_as"].str.casefold()) - {""}
+    marked = pd.concat([it.loc[it["split"].eq("test"), "known_as"] for it in (known, extra.table)])
+    patients = set(marked.str.casefold()) - {""}
 
     def tested(table: pd.DataFrame) -> pd.Series:
-        return table["split"].str.casefold().map(SPLITS).eq("test") | table["known_as"].str.casefold().isin(patients)
+        return table["split"].eq("test") | table["known_as"].str.casefold().isin(patients)
 
     # The folder's own columns may give an item to the test part, and so may a row of the sheet that went unused.
     matcher, unused = matcher_of(extra.listings), known[tested(known) & known["problem"].ne("")]
@@ -244,7 +226,7 @@ def other_people(part: Part, lost: pd.DataFrame, extra: Cohort, known: pd.DataFr
     copies = part.table["fingerprint"].isin(set(known["fingerprint"]) - {""})
     copies |= resembles(part.table["sketch"].tolist(), set(known["sketch"].dropna()))
     problem = np.where(copies, "copy: the same signal is in the cohort", "test patient: in an unlabelled folder")
-    others = Part(part.table.assign(patient="", person="", split="train"), part.signals)
+    others = part.assigned(patient="", person="", split="train")
     return others.where(~(copies | barred)), pd.concat([lost, part.table.assign(problem=problem)[copies | barred]])
 
 
@@ -253,13 +235,13 @@ def _real_paths(cohort: Cohort) -> list[Path | None]:
 
 
 def stated_splits(table: pd.DataFrame) -> pd.Series:
-    """Each item's split in its standard spelling. A blank takes that of the patient's other rows."""
-    splits = table["split"].str.casefold().map(SPLITS)
-    if splits.isna().any():
-        first = table[splits.isna()].iloc[0]
+    """Each item's split. A blank takes that of the patient's other rows."""
+    splits = table["split"]
+    if (unknown := ~splits.isin(["", *SPLITS])).any():
+        first = table[unknown].iloc[0]
         raise UserError(f"{first['file']} has the split {first['split']!r}. Use train, val or test, or leave it empty.")
     patients = table["patient"].str.casefold()
-    stated = table.assign(split=splits, person=patients)[splits.ne("") & patients.ne("")]
+    stated = table.assign(person=patients)[splits.ne("") & patients.ne("")]
     stated = stated.drop_duplicates(["person", "split"])
     torn = stated[stated.duplicated("person", keep=False)].sort_values("person", kind="stable")
     if len(torn):
@@ -270,16 +252,6 @@ def stated_splits(table: pd.DataFrame) -> pd.Series:
             "split, or remove the split column."
         )
     return patients.map(stated.set_index("person")["split"]).astype(object).fillna(splits)
-
-
-def persons(table: pd.DataFrame) -> pd.Series:
-    """A name shared by all patients whom identical signals link."""
-    patient, names = pd.factorize(table["patient"].str.casefold(), sort=True)
-    linked = table["fingerprint"].ne("").to_numpy()
-    first_with_signal = pd.Series(patient).groupby(table["fingerprint"]).transform("first").to_numpy()
-    links = coo_array((np.ones(linked.sum()), (patient[linked], first_with_signal[linked])), shape=(len(names),) * 2)
-    component = connected_components(links, directed=False)[1]
-    return pd.Series(names[pd.Series(patient).groupby(component[patient]).transform("min")])
 
 
 def _strictest(items: pd.DataFrame) -> NDArray[np.str_]:

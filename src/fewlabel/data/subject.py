@@ -11,9 +11,10 @@ from fewlabel.core.settings import Settings
 from fewlabel.data.admission import require_most_usable
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.contract import Contract
+from fewlabel.data.items import domains_of
 from fewlabel.data.part import Part
 from fewlabel.data.patients import FEWEST_PATIENTS
-from fewlabel.data.seen import Seen
+from fewlabel.data.seen import Seen, was_seen
 from fewlabel.data.split import FIFTHS, Split, deal
 from fewlabel.readers.sheet import DOMAIN
 
@@ -71,7 +72,7 @@ class Subject:
         base = self.unvalidated()
         everyone = Part.joined([base.training, *self.tests.values()])
         table = everyone.table
-        domain = table.get(DOMAIN, pd.Series("", table.index)).fillna("")
+        domain = domains_of(table)
         patients = table["person"].groupby(domain).nunique()
         names = [name for name in patients.index[patients >= FEWEST_PATIENTS] if name]
         if len(names) < 2:
@@ -118,9 +119,7 @@ class Subject:
             except UserError as error:
                 raise UserError(f"{self.name} does not have the other set's channels and units: {error}") from None
         seen = Seen.of(pd.concat(apart_from), part.table[:0])
-        seen = seen.replaced(patients=()) if self.settings.other_people else seen
-        part = part.where(~seen.includes(part.table).groupby(part.table["person"]).transform("any"))
-        if not len(part):
+        if not len(part := part.where(~was_seen(part.table, seen, self.settings))):
             raise UserError(f"{self.name} has the same patients. If they only share their ids, give --other-people")
         return part
 

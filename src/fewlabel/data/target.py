@@ -12,9 +12,9 @@ from fewlabel.data.admission import admissible, require_most_usable
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.intake import Intake
 from fewlabel.data.part import Part
-from fewlabel.data.seen import Seen
-from fewlabel.data.sketch import resembles
-from fewlabel.data.split import SPLITS, persons, stated_splits
+from fewlabel.data.persons import COPY, copies_of, persons
+from fewlabel.data.seen import Seen, was_seen
+from fewlabel.data.split import stated_splits
 
 SEEN = "seen by the model: by a recording, or by its patient's id. For others with the same ids, give --other-people"
 
@@ -38,13 +38,7 @@ def _decoded(cohort: Cohort, intake: Intake) -> tuple[Part, pd.DataFrame]:
     require_most_usable(pd.concat([part.table, lost]))
     if not len(part):
         raise UserError("No recording can be used. `fewlabel inspect --out` lists the files and their problems.")
-    return Part(part.table.assign(person=persons(part.table)), part.signals), lost
-
-
-def was_seen(table: pd.DataFrame, seen: Seen, settings: Settings) -> pd.Series:
-    """Which items are of a person of whom anything was seen."""
-    seen = seen.replaced(patients=()) if settings.other_people else seen
-    return seen.includes(table).groupby(table["person"]).transform("any")
+    return part.assigned(person=persons(part.table)), lost
 
 
 @dataclass(frozen=True)
@@ -64,7 +58,7 @@ class Target:
     @classmethod
     def unlabelled(cls, cohort: Cohort, intake: Intake) -> "Target":
         part, lost = any_patients(cohort, intake)
-        marked = part.table["split"].str.casefold().map(SPLITS).eq("test")
+        marked = part.table["split"].eq("test")
         marked &= not marked.all()
         lost = pd.concat([lost, part.table[marked].assign(problem="marked test: kept for a later score")])
         return cls(part.where(~marked), part.emptied(), part.emptied(), lost)
@@ -74,29 +68,26 @@ class Target:
         """What a label says never affects who goes where."""
         part, lost = known_patients(cohort, intake, settings)
         table, lone = part.table, part.table["person"].nunique() == 1
-        own = table["split"].str.casefold().map(SPLITS)
-        splits = own.fillna("") if lone and own.notna().all() else stated_splits(table)
+        splits = stated_splits(table.assign(patient="") if lone else table)
         has_label, stale = table["label"].ne(""), was_seen(table, seen, settings)
         marked = splits.isin(["val", "test"])
         held = marked & (not marked.all()) if lone else _held(table, splits, stale, settings.seed)
         unmeasured = "no labels"
         if (to_score := has_label & splits.ne("train")).any():
             unmeasured = "seen" if stale[to_score].all() else "one patient" if lone else "too few patients"
-        # A copy in another format does not link two patients, so it is sought here.
-        copies = ~held & resembles(table["sketch"].tolist(), set(table["sketch"][held])) & (not lone)
         reasons = {
-            "copy: it shares a signal with a test patient": copies,
+            COPY: copies_of(held, table) & (not lone),
             SEEN: held & stale,
             "unlabelled test patient: never trained on": held & ~has_label,
         }
         problem = pd.Series(np.select(list(reasons.values()), list(reasons), ""))
-        part, kept = Part(table.assign(split=np.where(held, "test", "train")), part.signals), problem.eq("")
+        part, kept = part.assigned(split=np.where(held, "test", "train")), problem.eq("")
         pool = part.where(~held & kept)
         if not len(pool):
             raise UserError("Nothing is left to adapt to: every recording is a test patient's, or a copy of one.")
         pool = pool if lone and held.any() else pool.wholes()
         return cls(
-            Part(pool.table.assign(label=""), pool.signals),
+            pool.assigned(label=""),
             part.where(~held & kept & has_label & splits.eq("train")),
             part.where(held & kept),
             pd.concat([lost, table.assign(problem=problem)[~kept]]),

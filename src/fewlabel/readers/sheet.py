@@ -21,9 +21,15 @@ Sheet: TypeAlias = Path | pd.DataFrame | tuple[Path | pd.DataFrame, ...]
 
 NO_FINDING = "none"
 BLANKS = {"", "nan", "n/a", "#n/a", "na", "null", "<na>", "?"}
+NAMED = ("label", "patient", "row", "split")  # the columns whose values must have one spelling
 SUBGROUPS = ("age", "sex", "site", "device", "domain")
 SUBGROUP = "subgroup:"  # starts the name of such a column in the table
 DOMAIN = SUBGROUP + "domain"
+SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 30
@@ -51,6 +57,8 @@ def cleaned(name: str, values: pd.Series) -> pd.Series:
         raise UserError(f"row {broken.index[0]} has {broken.iloc[0][:40]!r} for its {name}. Mend that cell.")
     # A column of whole numbers gains decimals wherever pandas meets a blank in it.
     values = values.str.normalize("NFKC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    if name == "split":
+        return values.str.casefold().map(SPLITS).fillna(values)
     return values.map(_as_label) if name == "label" else values
 
 
@@ -190,9 +198,9 @@ def _standardise(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
         name: column(own.get(name) or name, bool(own.get(name)))
         for name in (*own, "row", "split", "start", "end", "mpp")
     }
-    for name in ("label", "patient", "row", "split", "start", "end", "mpp"):
+    for name in (*NAMED, "start", "end", "mpp"):
         if (values := found[name]) is not None:
-            found[name] = cleaned(name, values) if name in ("label", "patient", "row") else values.map(narrowed)
+            found[name] = cleaned(name, values) if name in NAMED else values.map(narrowed)
     if len(reading.label_column) > 1:
         found["label"] = join_indicators(pd.concat([column(name, True) for name in reading.label_column], axis=1))
     if (masks := column("mask", False)) is not None and masks.any() and _key(label or "mask") == "mask":

@@ -75,7 +75,7 @@ def census(parts: Mapping[str, Part], left_out: pd.DataFrame) -> dict[str, Any]:
     return counts | {"left_out": left_out["problem"].map(cause_of).value_counts().to_dict()}
 
 
-def channel_map_of(cohort: Cohort, fallback: Statements | None = None) -> dict[str, str]:
+def channel_map_of(cohort: Cohort, fallback: Statements | None = None) -> dict[str, tuple[str, ...]]:
     return cohort.reading.channel_map or (fallback.channel_map if fallback else {})
 
 

@@ -17,8 +17,9 @@ from fewlabel.data.channels import mapping_lines
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.label_map import LabelMap, Pairs
 from fewlabel.data.part import Part
+from fewlabel.data.seen import was_seen
 from fewlabel.data.split import Split
-from fewlabel.data.target import SEEN, known_patients, was_seen
+from fewlabel.data.target import SEEN, known_patients
 from fewlabel.measure.scores import by_subgroup
 from fewlabel.models.outside import drop_from, portrait_of, scored_on, shift_between
 from fewlabel.report.elsewhere import write_elsewhere_report

@@ -96,7 +96,6 @@ class Job:
         inherited = None
         if self.carried:
             manifest, seen = self.carried.manifest, self.carried.seen or Seen()
-            seen = seen.replaced(patients=()) if self.requested.other_people else seen
             inherited = Inheritance(manifest.contract, manifest.architecture.crop, seen)
         return split_cohort(self.cohort, self.requested, self.unlabelled, inherited, may_fold=True)
 

@@ -34,7 +34,7 @@ class ReadingOptions(TypedDict, total=False):
     rate: float | None
     unit: str | None
     mpp: float | None
-    channel_map: Mapping[str, str] | None
+    channel_map: Mapping[str, str | Sequence[str]] | None
     file_column: str | None
     label_column: str | Sequence[str] | None
     patient_column: str | None

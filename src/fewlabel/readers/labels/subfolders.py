@@ -10,12 +10,9 @@ import pandas as pd
 
 from fewlabel.readers.labels.found import Found
 from fewlabel.readers.labels.stages import stage_of
+from fewlabel.readers.sheet import SPLITS
 
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing", "eval"), "test"),
-}
+SPLIT_FOLDERS = SPLITS | {"dev": "val", "eval": "test"}
 UNLABELLED = ("unlabelled", "unlabeled")
 MOST_CLASSES = 100
 FEWEST_FILES = 3  # in the typical class
@@ -42,7 +39,7 @@ def subfolder_labels(files: Sequence[str], patient_from: str | None) -> Found | 
     rows, stems = [], []
     for name, parts in paths.items():
         *folders, base = parts[shared:]
-        split = SPLITS[folders.pop(0).casefold()] if folders and folders[0].casefold() in SPLITS else ""
+        split = SPLIT_FOLDERS[folders.pop(0).casefold()] if folders and folders[0].casefold() in SPLIT_FOLDERS else ""
         if folders and folders[0].casefold() not in UNLABELLED:
             if len(folders) > 1:
                 return None
@@ -77,7 +74,7 @@ def _without_patient(name: str, patient_from: str | None) -> list[str]:
 
 
 def _are_classes(names: Collection[str]) -> bool:
-    if any(NOT_A_CLASS.fullmatch(name) or name in SPLITS or ";" in name for name in names):
+    if any(NOT_A_CLASS.fullmatch(name) or name in SPLIT_FOLDERS or ";" in name for name in names):
         return False
     numbered = [name for name in names if re.search(r"\d", name) and not NUMBERED_CLASS.fullmatch(name)]
     if not numbered or set(names) == {"0", "1"} or (len(numbered) < len(names) and all(map(stage_of, names))):
