@@ -7,6 +7,7 @@ import zlib
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
 import wfdb
@@ -84,6 +85,17 @@ def test_segments_may_differ_in_gain_and_in_nothing_else(second, cause, tmp_path
         np.testing.assert_allclose(part.signals[0].stretches[0].values, np.r_[noise(0), noise(1)], atol=1e-6)
 
 
+@pytest.mark.parametrize("layout", ["", "layout 0\n~ 100\n"])
+def test_each_segment_must_match_its_checksums(layout, tmp_path):
+    write_record(tmp_path / "s1", noise(0))
+    write_record(tmp_path / "s2", noise(1), names=("II", "I") if layout else ("I", "II"), gain=2000)
+    (tmp_path / "layout.hea").write_text("layout 2 100 0\n~ 0 1000/mV 16 0 0 0 0 I\n~ 0 1000/mV 16 0 0 0 0 II\n")
+    (tmp_path / "a.hea").write_text(f"a/{'4 2 100 700' if layout else '2 2 100 600'}\n{layout}s1 300\ns2 300\n")
+    assert not problem(tmp_path / "a.hea")
+    overwritten(tmp_path / "s2.dat", 60, bytes(2))
+    assert "s2.dat does not match" in problem(tmp_path / "a.hea")
+
+
 def test_an_edf_file_that_disagrees_with_its_header_is_refused(tmp_path):
     def edf(name):
         return write_edf(tmp_path / f"{name}.edf", twelve_leads(), annotations=[(0, None, "start")])
@@ -152,3 +164,11 @@ def test_zero_bytes_inside_a_table_are_damage_and_after_it_padding(tmp_path):
     path.write_bytes(path.read_bytes() + bytes(500))
     assert not problem(path)
     assert "zero bytes" in problem(overwritten(path, 5003, bytes(2)))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_mask_that_is_a_pipe_is_refused_rather_than_waited_for(tmp_path):
+    write_image(tmp_path / "a.png", texture(40, 40))
+    os.mkfifo(tmp_path / "pipe")
+    cohort = fl.load(tmp_path, pd.DataFrame({"file": ["a"], "mask": "pipe"}))
+    assert cohort.table["problem"][0].startswith("unusable mask: pipe is not a plain file")

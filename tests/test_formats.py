@@ -30,7 +30,7 @@ from writers import (
 import fewlabel as fl
 from fewlabel.data.contract import Contract
 from fewlabel.data.matching import FileMatcher
-from fewlabel.data.store import read_problems
+from fewlabel.data.survey import read_problems
 from fewlabel.readers.discover import discover
 from fewlabel.readers.formats import source_of
 from fewlabel.readers.formats.clock import clock_of
@@ -625,7 +625,7 @@ def test_damaged_tables_are_kept_to_be_reported_and_known_sheets_are_not(tmp_pat
     write_table(tmp_path / "bare.csv", ECG[:0])
     text_file(tmp_path / "empty.csv", "")
     found = discover(tmp_path, sheets=[tmp_path / "." / "sheet.csv"])
-    assert (list(found.sources), found.others) == (["a.csv", "bare.csv", "empty.csv"], ["sheet.csv"])
+    assert (list(found.sources), found.others) == (["a.csv", "bare.csv", "empty.csv"], [])
 
 
 def test_a_sheet_of_numbers_is_told_by_the_files_that_it_lists(tmp_path):
@@ -701,7 +701,7 @@ def test_wfdb_records_that_share_a_kind_of_header_are_each_read_as_wfdb_reads_th
         ]
         (path := tmp_path / f"r{number}.hea").write_bytes(rng.choice(["\n", "\r\n"]).join(text).encode())
         source, theirs = WfdbRecord(path), wfdb.read_record(path, layout="uniform")
-        assert source.describe() == source._parse()[1]
+        assert source.describe() == source._parse().header
         np.testing.assert_array_equal(np.vstack(source.read([1, 0])).T, theirs.signals.values[:, ::-1])
         usual += alike(path, source._parse) is not None
     assert 30 < usual < 90

@@ -101,5 +101,5 @@ def test_breastpathq_refuses_labels_that_are_not_the_publishers(tmp_path):
 )
 def test_folders_without_their_images_are_refused(tmp_path, layout, stray):
     lay_out(tmp_path, stray)
-    with pytest.raises(UserError, match="none of the images"):
+    with pytest.raises(UserError, match="none of the files"):
         sheet(layout, tmp_path)

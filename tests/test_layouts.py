@@ -13,7 +13,6 @@ from test_found_labels import NIGHT, NSRR_NIGHT, nsrr_xml, profusion_xml, write,
 
 import fewlabel as fl
 from fewlabel.core.errors import UserError
-from fewlabel.readers.layouts import LAYOUTS
 from fewlabel.workflows.sheet import sheet
 
 DATABASE = """ecg_id,patient_id,age,sex,site,device,scp_codes,strat_fold,filename_lr,filename_hr
@@ -68,13 +67,13 @@ def test_mistakes_are_named(ptbxl):
         with pytest.raises(UserError, match=message):
             sheet(layout, data, **options)
 
-    refused("Give one of chapman, ", layout="ptb")
+    refused("one of: bach, ", layout="ptb")
     refused("superclass, rhythm", task="beat")
     refused("not a folder", data=ptbxl / "absent")
     refused("does not look like mitdb", layout="mitdb")
     write(ptbxl.with_name("copy") / "ptbxl_database.csv", DATABASE)
     refused("several copies", data=ptbxl.parent)
-    refused("none of the recordings", data=ptbxl.with_name("copy"), task="rhythm")
+    refused("none of the files", data=ptbxl.with_name("copy"), task="rhythm")
     refused(r"scp_statements\.csv is missing", data=ptbxl.with_name("copy"))
     write(ptbxl / "ptbxl_database.csv", "a,b\n1,2\n")
     refused("no column 'patient_id'")
@@ -265,7 +264,7 @@ WHOLE = {
 }
 
 
-@pytest.mark.parametrize(("layout", "make"), [(layout, make) for layout in LAYOUTS for make in WHOLE[layout]])
+@pytest.mark.parametrize(("layout", "make"), [(layout, make) for layout in WHOLE for make in WHOLE[layout]])
 def test_the_printed_command_would_train(tmp_path, capsys, layout, make):
     make(tmp_path)
     sheet(layout, tmp_path, out=tmp_path / "sheet.csv")

@@ -214,7 +214,7 @@ def test_stain_is_normalised_for_each_image_on_its_tissue_or_else_left_with_a_no
 
 def test_a_unit_that_a_tool_has_split_into_words_is_still_read(tmp_path):
     text = writers.write_table(tmp_path / "a.csv", noise(0), names=("I", "II")).read_text()
-    (tmp_path / "b.csv").write_text(text.replace("mV", "M V"))
+    (tmp_path / "b.csv").write_text(text.replace("mV", "M V", 1).replace("mV", "milli volts"))
     np.testing.assert_array_equal(*decoded(tmp_path)[0].values())
 
 

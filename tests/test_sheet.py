@@ -142,3 +142,12 @@ def test_formulas_are_written_as_text_and_read_back_unchanged(data, tmp_path):
     write_table(tmp_path / "out.csv", pd.DataFrame({"file": ["a", "b", "c"], "label": labels}))
     assert pd.read_csv(tmp_path / "out.csv")["label"].tolist() == ["'" + labels[0], "-1.5", "'+ve"]
     assert fl.load(data, tmp_path / "out.csv").table["label"].tolist() == labels
+
+
+def test_inspect_names_a_sheet_that_was_not_given_and_sums_up_one_that_was(tmp_path):
+    write_records(tmp_path, "abc")
+    (tmp_path / "ages.csv").write_text("file,label\na,31\nb,45.5\nc,80\n")
+    (tmp_path / "who.csv").write_text("file,patient\na,1\n")
+    assert f"Perhaps {tmp_path / 'ages.csv'}." in fl.inspect(tmp_path, quiet=True).summary
+    lines = fl.inspect(tmp_path, tmp_path / "ages.csv", quiet=True).summary.splitlines()
+    assert {"Labels       3 items: from 31 to 80, with a median of 45.5", "Ignored      who.csv"} < set(lines)

@@ -48,7 +48,7 @@ def test_no_window_spans_a_gap_and_later_labels_keep_their_time(hole, tmp_path):
     part, lost, windows = decoded(fl.load(tmp_path, sheet), window=20)
     assert part.table["label"].tolist() == ["a", "c", "d"]
     assert first_and_last(windows) == [[0, 19.9], [80, 99.9], [700, 719.9], [750, 769.9]]
-    assert lost["problem"].str.startswith("outside the signal").tolist() == [True, True]
+    assert lost["problem"].str.partition(":")[0].tolist() == ["no signal", "outside the signal"]
     whole = part.wholes().signals[0]
     assert np.shares_memory(part.signals[0].stretches[0].values, whole.stretches[0].values)
     assert whole.tiles(300) == [
@@ -82,7 +82,7 @@ def test_decimal_commas_row_order_and_a_patient_given_once_change_nothing(tmp_pa
 def test_spans_in_the_wrong_unit_are_refused(tmp_path):
     write_clock(tmp_path / "a.csv", np.arange(1000) / 10)
     sheet = spans(*[(100 * n, 100 * n + 100, "ab"[n % 2]) for n in range(10)])
-    assert "spans cannot be used (9 outside the signal" in fl.inspect(tmp_path, sheet).summary
+    assert "spans cannot be used (8 outside the signal, 1 no signal" in fl.inspect(tmp_path, sheet).summary
 
 
 def test_records_of_unequal_length_lose_their_padding(tmp_path):

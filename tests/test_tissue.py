@@ -13,7 +13,7 @@ import fewlabel as fl
 from fewlabel.core.errors import UnusableFile
 from fewlabel.data import tissue
 from fewlabel.data.stained import stained
-from fewlabel.data.tissue import Tissue, find_tissue, tile, tiles_on
+from fewlabel.data.tissue import Tissue, all_tiles, find_tissue, tiles_on
 from fewlabel.readers.formats import source_of
 from fewlabel.readers.source import RGB, Header
 from fewlabel.report.pictures import painted, picture, thumbnail
@@ -33,6 +33,10 @@ def with_disc(colour=PINK, glass=GLASS):
 
 def opened(path):
     return source_of(path), source_of(path).describe()
+
+
+def tile(source, header, side):
+    return tiles_on(find_tissue(source, header), header, side)
 
 
 def overlap(found, expected):
@@ -84,16 +88,15 @@ def test_a_blank_slide_gives_no_tile_and_a_full_one_all(tmp_path, colours, tiles
     tiling = tile(source, header, 62)
     grid = [[x, y] for y in (0, 62, 124) for x in (0, 62, 124, 186)]
     assert (tiling.places.tolist(), sum(tiling.rejected.values())) == (grid[:tiles], 12 - tiles)
-    assert tile(source, header, 62, everywhere=True).places.tolist() == grid
+    assert all_tiles(header, 62).places.tolist() == grid
 
 
-def test_shares_are_those_of_the_mask_at_full_resolution():
+def test_tiles_are_kept_by_their_share_of_the_mask_at_full_resolution():
     pixels = with_disc()
     pixels[:, 200:] = (20, 30, 130)
     tiling = tiles_on(Tissue(pixels, DISC, 4), Header(RGB, 0, width=960, height=800), 70)
     shares = np.kron(DISC, np.ones((4, 4)))[:770, :910].reshape(11, 70, 13, 70).mean(axis=(1, 3))
-    np.testing.assert_allclose(tiling.shares, shares[shares >= 0.5], atol=1e-4)
-    np.testing.assert_allclose(tiling.shares, [shares[y // 70, x // 70] for x, y in tiling.places], atol=1e-4)
+    assert tiling.places.tolist() == (70 * np.argwhere(shares >= 0.5)[:, ::-1]).tolist()
     sparse = ((shares > 0) & (shares < 0.5)).sum()
     assert tiling.rejected == {"glass": (shares == 0).sum() - 22, "too little tissue": sparse, "pen or dirt": 22}
 
@@ -107,7 +110,7 @@ def test_one_tissue_at_two_scales_gives_the_same_tiles(tmp_path):
 
 def test_the_thumbnail_of_a_vast_slide_is_capped(tmp_path, monkeypatch):
     monkeypatch.setattr(tissue, "MOST_THUMBNAIL_PIXELS", 3000)
-    assert find_tissue(*opened(write_slide(tmp_path / "a.tif", with_disc())), 8).mask.shape == (50, 60)
+    assert find_tissue(*opened(write_slide(tmp_path / "a.tif", with_disc(), mpp=8))).mask.shape == (50, 60)
 
 
 @pytest.mark.parametrize("mode", ["1", "L", "P", "RGBA"])

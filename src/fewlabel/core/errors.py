@@ -1,6 +1,10 @@
 """The errors that are the user's to fix."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+UNREADABLE = "unreadable"
 
 
 class UserError(ValueError):
@@ -19,6 +23,20 @@ class UnusableFile(UserError):
     """
 
 
+@contextmanager
+def unusable_as(cause: str = UNREADABLE) -> Iterator[None]:
+    """For a block that reads one file, since format libraries raise all kinds of error on damaged ones."""
+    try:
+        yield
+    except UnusableFile:
+        raise
+    except Exception as error:
+        detail = " ".join(str(error).split())[:300] or type(error).__name__
+        if isinstance(error, FileNotFoundError) and error.filename:
+            detail = f"{Path(error.filename).name} is missing"
+        raise UnusableFile(f"{cause}: {detail}") from error
+
+
 def cause_of(problem: str) -> str:
     """The shareable part of an `UnusableFile` message."""
     return problem.partition(":")[0]
@@ -29,6 +47,11 @@ def some(values: Iterable[object], limit: int = 5) -> str:
     texts = [str(value) for value in values]
     rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest
+
+
+def counted(count: int, one: str, several: str = "") -> str:
+    """As in `1 file` and `2,000 files`."""
+    return f"{count:,} {one if count == 1 else several or one + 's'}"
 
 
 def require_among(what: str, name: str, known: Collection[str]) -> str:

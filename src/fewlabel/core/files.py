@@ -17,6 +17,7 @@ from fewlabel.core.errors import UserError
 
 ASCII_FOR = {chr(it + 0xFEE0): chr(it) for it in range(0x21, 0x7F)} | {"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " "}
 NOT_ASCII = re.compile(f"[{''.join(ASCII_FOR)}]")
+SCRATCH = re.compile(r"\.[0-9a-f]{32}\.part")  # the name that `atomic` writes under
 FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
@@ -34,10 +35,11 @@ def narrowed(text: str) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = re.sub(r"\r\n?", "\n", read_text(path)).replace("\N{NO-BREAK SPACE}", " ")
     try:
-        return tomllib.loads(re.sub(r"\r\n?", "\n", read_text(path)).replace("\N{NO-BREAK SPACE}", " "))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = " Put a path with backslashes in single quotes." * ("\\" in read_text(path))
+        hint = " Put a path with backslashes in single quotes." * ("\\" in text)
         raise UserError(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
@@ -67,8 +69,9 @@ def atomic(path: Path, *, private: bool = False) -> Iterator[Path]:
 
 def remove_scratch(folder: Path) -> None:
     """That of writes which were killed. Nothing else may be writing there."""
-    for path in folder.rglob(f".{'[0-9a-f]' * 32}.part"):
-        path.unlink()
+    for path in folder.rglob(".*"):
+        if SCRATCH.fullmatch(path.name):
+            path.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:

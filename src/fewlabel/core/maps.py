@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path, PurePosixPath
 
 from fewlabel.core.errors import UserError
@@ -38,11 +39,8 @@ def picture_paths(folder: Path, files: Iterable[str]) -> list[Path]:
     for file in files:
         parts = [it for it in PurePosixPath(file.replace("\\", "/").replace(":", "")).parts if it.strip("./")]
         *folders, name = parts
-        stem, copy = name.rpartition(".")[0] or name, 1
-        while (
-            path := folder.joinpath(*folders, f"{stem}{f'-{copy}' * (copy > 1)}.png")
-        ).as_posix().casefold() in taken:
-            copy += 1
-        taken.add(path.as_posix().casefold())
-        paths.append(path)
+        stem = "/".join([*folders, name.rpartition(".")[0] or name])
+        free = next(it for it in chain([stem], (f"{stem}-{copy}" for copy in count(2))) if it.casefold() not in taken)
+        taken.add(free.casefold())
+        paths.append(folder / f"{free}.png")
     return paths

@@ -1,4 +1,4 @@
-"""Numbers as people type them."""
+"""Numbers as people and their programs write them."""
 
 import re
 from collections.abc import Sequence
@@ -10,10 +10,15 @@ from numpy.typing import NDArray
 from fewlabel.core.errors import UserError
 
 
+def decimal(text: str) -> float:
+    """A number that a program wrote, with a point or a comma as its computer's language has it."""
+    return float(text.replace(",", "."))
+
+
 def _thousands_mark(cells: Sequence[str]) -> str:
     """The mark that some cell can only be using for thousands, or else nothing."""
-    for mark, decimal in (",.", ".,"):
-        grouped = re.compile(rf"-?\d{{1,3}}[{mark}]\d{{3}}([{mark}]\d{{3}}|[{decimal}]\d+)+")
+    for mark, point in (",.", ".,"):
+        grouped = re.compile(rf"-?\d{{1,3}}[{mark}]\d{{3}}([{mark}]\d{{3}}|[{point}]\d+)+")
         if any(map(grouped.fullmatch, cells)):
             return mark
     return ""

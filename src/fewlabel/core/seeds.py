@@ -9,11 +9,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256("\0".join(map(str, parts)).encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def seed_for(seed: int, purpose: object) -> int:
+def seed_for(seed: int, *purpose: object) -> int:
     """A seed of its own for each purpose, so that no draw depends on what ran before it."""
-    return int(digest(seed, purpose)[:15], 16)
+    return int(digest(seed, *purpose)[:15], 16)
 
 
 def lots(seed: int, purpose: str, names: Iterable[object]) -> list[int]:
     """A random number for each name, which does not depend on the other names."""
-    return [int(digest(seed, purpose, name)[:15], 16) for name in names]
+    return [seed_for(seed, purpose, name) for name in names]

@@ -23,9 +23,13 @@ def unguard(cell: str) -> str:
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
+    write_text(path, as_csv(table))
+
+
+def as_csv(table: pd.DataFrame) -> str:
     text = table.select_dtypes(exclude="number")
     safe = table.assign(**{name: text[name].map(guard) for name in text})
-    write_text(path, safe.rename(columns=guard).to_csv(index=False, lineterminator="\n"))
+    return safe.rename(columns=guard).to_csv(index=False, lineterminator="\n")
 
 
 def require_replaceable(path: Path, header: str) -> None:

@@ -17,11 +17,21 @@ from fewlabel.data.part import Part
 from fewlabel.data.patients import WAYS
 from fewlabel.data.seen import Inheritance
 from fewlabel.data.spans import distant_wake
+from fewlabel.readers.sheet import sheets_among
 from fewlabel.readers.source import Header
 
 UNKNOWN, TRIMMED = "patient unknown", "trimmed wake"
 SLIP, LONG = 250, 10  # times the usual amplitude, and windows
 NO_FAULT = ("segment", UNKNOWN, TRIMMED)
+
+
+def require_labels(cohort: Cohort) -> None:
+    if cohort.table["label"].any():
+        return
+    require_most_usable(cohort.table)  # a damaged file cannot give its labels
+    sheets = sheets_among(cohort.origin, cohort.ignored) if cohort.origin else []
+    hint = f" Perhaps {' or '.join(map(str, sheets[:3]))}." if sheets else ""
+    raise UserError(f"No usable recording has a label. See --label-column, or give a sheet with --labels.{hint}")
 
 
 def admissible(cohort: Cohort, settings: Settings) -> Cohort:
@@ -67,7 +77,7 @@ def _slips(part: Part, contract: Contract) -> pd.Series:
         factor, way = 1000 ** round(abs(math.log(ratio, 1000))), "large" if ratio > 1 else "small"
         return f"{OFF_SCALE}: {ratio:.3g} times the cohort's. Is the gain {factor:,} times too {way}?"
 
-    return (level[off] / usual).map(problem).reindex(level.index, fill_value="").astype(str)
+    return (level[off] / usual).map(problem).astype(str).reindex(level.index, fill_value="")
 
 
 def contract_for(cohorts: Sequence[Cohort], settings: Settings, inherited: Inheritance | None = None) -> Contract:
@@ -76,15 +86,9 @@ def contract_for(cohorts: Sequence[Cohort], settings: Settings, inherited: Inher
     spans: list[float] = []
     for cohort in cohorts:
         require_most_usable(cohort.table)
-        table, listings = (
-            cohort.table[cohort.table["problem"].eq("") & cohort.table["split"].ne("test")],
-            cohort.stated(),
-        )
-        headers += [
-            header
-            for index in table.drop_duplicates(["listing", "row"])["listing"]
-            if (header := listings[index].header)
-        ]
+        table = cohort.table[cohort.table["problem"].eq("") & cohort.table["split"].ne("test")]
+        listings, records = cohort.stated(), table.drop_duplicates(["listing", "row"])
+        headers += [header for index in records["listing"].tolist() if (header := listings[index].header)]
         spans += (table["end"] - table["start"])[table["label"].ne("")].dropna().tolist()
     if not headers:
         raise UserError("No usable recording is left to train on. If all are marked test, mark some patients train.")

@@ -1,11 +1,11 @@
 """The folder where decoded recordings are kept, its index, and its limit."""
 
 import json
-import math
 import os
 import re
 import sqlite3
 import time
+import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -16,12 +16,13 @@ import platformdirs
 from numpy.typing import NDArray
 
 from fewlabel.core.errors import PassingError, UserError
+from fewlabel.core.files import SCRATCH
 
 LOCK_SECONDS = 120
 USUAL_GB = 50
 IN_USE_SECONDS = 3600  # another job may be about to open, or still be writing, a file that was touched so lately
 INDEX = "index.sqlite"
-OWN_FILE = re.compile(r"[0-9a-f]{32}\.bin|\.[0-9a-f]{32}\.part")  # the user may keep other things in the folder
+SHARD = re.compile(r"[0-9a-f]{32}\.bin")
 
 
 class Cache(NamedTuple):
@@ -39,12 +40,18 @@ def cache_folder() -> Path:
 
 
 def state() -> Cache:
-    try:
-        if not 0 <= (limit := float(os.environ.get("FEWLABEL_CACHE_GB") or USUAL_GB)) <= math.inf:
-            raise ValueError
-    except ValueError:
-        raise UserError("FEWLABEL_CACHE_GB must be a number of gigabytes, such as 200 or 0.5.") from None
-    return Cache(cache_folder(), sum(it.st_size for it in _files().values()), limit * 1e9)
+    return Cache(cache_folder(), sum(it.st_size for it in _files().values()), _limit())
+
+
+def _limit() -> float:
+    with suppress(ValueError):
+        if (gigabytes := float(os.environ.get("FEWLABEL_CACHE_GB") or USUAL_GB)) >= 0:
+            return gigabytes * 1e9
+    raise UserError("FEWLABEL_CACHE_GB must be a number of gigabytes, such as 200 or 0.5.")
+
+
+def new_shard() -> Path:
+    return cache_folder() / f"{uuid.uuid4().hex}.bin"
 
 
 def open_shard(name: str) -> NDArray[np.uint8]:
@@ -57,11 +64,12 @@ def open_shard(name: str) -> NDArray[np.uint8]:
 
 def trim(keep: Collection[str]) -> None:
     """Delete what killed jobs left, and the shards used longest ago until the rest are within the limit."""
-    folder, size, limit = state()
-    idle = {name: it for name, it in _files().items() if time.time() - it.st_mtime > IN_USE_SECONDS}
+    folder, files, limit = cache_folder(), _files(), _limit()
+    size = sum(it.st_size for it in files.values())
+    idle = {name: it for name, it in files.items() if time.time() - it.st_mtime > IN_USE_SECONDS}
     dropped = []
-    for name in sorted(idle.keys() - keep, key=lambda name: (name.endswith(".bin"), idle[name].st_mtime)):
-        if size > limit or name.endswith(".part"):
+    for name in sorted(idle.keys() - keep, key=lambda name: (not SCRATCH.fullmatch(name), idle[name].st_mtime)):
+        if size > limit or SCRATCH.fullmatch(name):
             with suppress(OSError):  # on Windows, one that is mapped
                 (folder / name).unlink()
                 size -= idle[name].st_size
@@ -78,9 +86,10 @@ def clear() -> None:
 
 
 def _files() -> dict[str, os.stat_result]:
+    """Ours alone, since the user may keep other things in the folder."""
     found = {}
     for path in cache_folder().iterdir():
-        if OWN_FILE.fullmatch(path.name):
+        if SHARD.fullmatch(path.name) or SCRATCH.fullmatch(path.name):
             with suppress(FileNotFoundError):
                 found[path.name] = path.stat()
     return found

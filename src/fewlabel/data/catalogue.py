@@ -9,10 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fewlabel.core.errors import UnusableFile, unusable_as
 from fewlabel.core.seeds import digest
 from fewlabel.data.cache import recall, remember
 from fewlabel.data.workers import in_chunks
-from fewlabel.readers.source import Channel, Header, Source, require_plausible
+from fewlabel.readers.source import Channel, Header, ImageFile, Source, require_plausible
 
 VERSION = 2  # raise it when the form of an entry changes
 BYTES_AT_ONCE = 2**20
@@ -26,12 +27,12 @@ class Listing(NamedTuple):
     content: str = ""  # a hash of the file and its companions; empty for data in memory
     problem: str = ""
 
-
-def unreadable(error: Exception) -> str:
-    """The problem of a file whose reader failed."""
-    if isinstance(error, FileNotFoundError) and error.filename:
-        return f"unreadable: {Path(error.filename).name} is missing"
-    return f"unreadable: {' '.join(str(error).split())[:300] or type(error).__name__}"
+    @property
+    def image(self) -> tuple[ImageFile, Header]:
+        """Of a file that is known to be a readable image."""
+        assert isinstance(self.source, ImageFile)
+        assert self.header is not None
+        return self.source, self.header
 
 
 def catalogue(sources: Sequence[Source]) -> list[Listing]:
@@ -93,14 +94,15 @@ def _describe(jobs: Sequence[tuple[str, Source]]) -> dict[str, dict[str, Any]]:
     as_text = cache(json.dumps)
     for key, source in jobs:
         try:
-            require_plausible(header := source.describe())
-            paths = _paths(source, header.companions)
-            entries[key] = {
-                "header": as_text(header._replace(companions=())),
-                "companions": header.companions,
-                "stamp": _stamp(paths),
-                "content": digest(*map(content_of, paths)),
-            }
-        except Exception as error:  # format libraries raise all kinds on damaged files
-            entries[key] = {"problem": unreadable(error)}
+            with unusable_as():
+                require_plausible(header := source.describe())
+                paths = _paths(source, header.companions)
+                entries[key] = {
+                    "header": as_text(header._replace(companions=())),
+                    "companions": header.companions,
+                    "stamp": _stamp(paths),
+                    "content": digest(*map(content_of, paths)),
+                }
+        except UnusableFile as error:
+            entries[key] = {"problem": str(error)}
     return entries

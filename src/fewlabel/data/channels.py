@@ -1,13 +1,12 @@
-"""Channel names and units, however they are spelt."""
+"""Channel names, however they are spelt, and what the channels record."""
 
-import math
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Literal
 
 from fewlabel.readers.source import UNCALIBRATED
+from fewlabel.readers.units import plain
 
 Kind = Literal["ecg", "eeg", "motion", "signal", "image", "beat"]  # the last is an ECG's median beat
 
@@ -25,38 +24,14 @@ EYE_OR_CHIN_NAME = re.compile(r".*(eog|chin|submental).*|emg\d?|([lr]oc|e[12])([
 MARKER_NAME = re.compile(r"(event|stim|status|trigger|marker|hypnogram|(sleep)?stage)s?(marker|channel)?\d*")
 
 VOLTAGES = {"mV", "", UNCALIBRATED}
-GRAVITY = 9.80665
-# Each spelling's standard unit, and how many of that it is.
-UNITS = {
-    spelling: (standard, factor)
-    for standard, factor, spellings in [
-        ("mV", 1e3, "v volt volts"),
-        ("mV", 1.0, "mv millivolt millivolts"),
-        ("mV", 1e-3, "uv μv microvolt microvolts"),
-        ("mV", 1e-6, "nv nanovolt nanovolts"),
-        ("g", 1.0, "g"),
-        ("g", 1e-3, "mg"),
-        ("g", 1 / GRAVITY, "m/s2 m/s^2 m/s/s"),
-        ("rad/s", 1.0, "rad/s"),
-        ("rad/s", math.pi / 180, "deg/s °/s dps"),
-        ("mmHg", 1.0, "mmhg"),
-        ("mmHg", 7.50062, "kpa"),
-        ("", 1.0, "nu n/a none unknown ? -"),
-    ]
-    for spelling in spellings.split()
-}
-
-
-def _plain(text: str) -> str:
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 @lru_cache(maxsize=4096)
 def channel_key(name: str) -> str:
     """Equal for all spellings of one channel. For a standard ECG lead, its usual name."""
-    if electrodes := DERIVATION.fullmatch(_plain(name)):
+    if electrodes := DERIVATION.fullmatch(plain(name)):
         return "-".join(REFERENCES.get(it, it) for it in electrodes.group("site", "reference") if it)
-    return ALIASES.get(LEAD_PREFIX.sub("", _plain(name)), _plain(name))
+    return ALIASES.get(LEAD_PREFIX.sub("", plain(name)), plain(name))
 
 
 def kind_of(names: Sequence[str], units: Sequence[str]) -> Kind:
@@ -70,18 +45,18 @@ def kind_of(names: Sequence[str], units: Sequence[str]) -> Kind:
 
 def eeg_among(names: Sequence[str]) -> list[str]:
     """The EEG channels. Bare names such as C3, Fz or T4 suit other sensors too, so they count only as a montage."""
-    found = [name for name in names if EEG_NAME.fullmatch(_plain(name))]
-    usual = [key for name in found if USUAL_SITE.fullmatch(key := _plain(name).rstrip("."))]
+    found = [name for name in names if EEG_NAME.fullmatch(plain(name))]
+    usual = [key for name in found if USUAL_SITE.fullmatch(key := plain(name).rstrip("."))]
     montage = len(usual) == len(names) or (len(usual) > 2 and len({key[0] for key in usual}) > 1)
-    return found if montage or any(not re.fullmatch(SITE, _plain(name)) for name in found) else []
+    return found if montage or any(not re.fullmatch(SITE, plain(name)) for name in found) else []
 
 
 def is_eye_or_chin(name: str) -> bool:
-    return bool(EYE_OR_CHIN_NAME.fullmatch(_plain(name)))
+    return bool(EYE_OR_CHIN_NAME.fullmatch(plain(name)))
 
 
 def is_marker(name: str) -> bool:
-    return bool(MARKER_NAME.fullmatch(_plain(name)))
+    return bool(MARKER_NAME.fullmatch(plain(name)))
 
 
 def _is_ecg(names: Sequence[str], units: Sequence[str]) -> bool:
@@ -109,12 +84,6 @@ def lead_order(name: str) -> int:
     """A sort key that puts the standard leads first, in their usual order."""
     key = channel_key(name)
     return LEADS.index(key) if key in LEADS else len(LEADS)
-
-
-@lru_cache(maxsize=256)
-def standard_unit(unit: str) -> tuple[str, float]:
-    """The unit that values are converted to, and the factor. An unfamiliar unit stands for itself."""
-    return UNITS.get(_plain(unit), (_plain(unit), 1.0))
 
 
 def mapping_lines(channel_map: Mapping[str, Sequence[str]]) -> Sequence[str]:

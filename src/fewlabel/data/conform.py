@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fewlabel.data.channels import standard_unit
 from fewlabel.data.contract import Contract
 from fewlabel.data.picture import Picture
 from fewlabel.data.recording import Recording, Stretch
 from fewlabel.data.sketch import sketch
 from fewlabel.readers.source import Channel, Header
+from fewlabel.readers.units import standard_unit
 
 VALUES_AT_ONCE = 4_000_000
 OFF_SCALE = "implausible amplitude"
@@ -127,8 +127,10 @@ def _resample(block: NDArray[np.float64], rate: float | None, wanted: float | No
     from scipy.signal import resample_poly
 
     # The simplest ratio that leaves the last sample within one of its true time.
-    ratios = [Fraction(wanted / rate).limit_denominator(it) for it in (10_000, 100_000, 1_000_000)]
-    ratio = next((it for it in ratios if abs(it - wanted / rate) * block.shape[-1] <= 1), ratios[-1])
+    for most in (10_000, 100_000, 1_000_000):
+        ratio = Fraction(wanted / rate).limit_denominator(most)
+        if abs(ratio - wanted / rate) * block.shape[-1] <= 1:
+            break
     # Without its offset, since the filter's slight ripple would turn a large one into a tone.
     level = block.mean(-1, keepdims=True)
     return resample_poly(block - level, ratio.numerator, ratio.denominator, axis=-1, padtype="line") + level

@@ -8,21 +8,12 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from fewlabel.core.errors import UnusableFile, UserError, some
+from fewlabel.core.errors import UnusableFile, UserError, counted, some
 from fewlabel.core.settings import Positive, Settings, Strict
-from fewlabel.data.channels import (
-    LEADS,
-    Kind,
-    channel_key,
-    eeg_among,
-    is_eye_or_chin,
-    is_marker,
-    kind_of,
-    lead_order,
-    standard_unit,
-)
+from fewlabel.data.channels import LEADS, Kind, channel_key, eeg_among, is_eye_or_chin, is_marker, kind_of, lead_order
 from fewlabel.data.scaling import image_terms, step_for
 from fewlabel.readers.source import MOST_VALUES, RGB, UNCALIBRATED, Channel, Header
+from fewlabel.readers.units import standard_unit
 
 MOST_RATE = {"ecg": 100.0, "eeg": 128.0}
 MOST_SECONDS = {"ecg": 10.0, "eeg": 30.0}
@@ -82,8 +73,10 @@ class Contract(Strict):
         units = ", ".join(
             dict.fromkeys({"": "no stated unit", UNCALIBRATED: "uncalibrated steps"}.get(it, it) for it in self.units)
         )
-        window = f"{self.samples / self.rate:g} s at {self.rate:g} Hz" if self.rate else f"{self.samples} samples"
-        channels = f"{len(self.channels)} channel{'s' * (len(self.channels) > 1)} ({some(self.channels, 12)})"
+        window = (
+            f"{round(self.samples / self.rate, 3):g} s at {self.rate:g} Hz" if self.rate else f"{self.samples} samples"
+        )
+        channels = f"{counted(len(self.channels), 'channel')} ({some(self.channels, 12)})"
         kind = self.kind.upper() if self.kind in ("ecg", "eeg") else self.kind.capitalize()
         return f"{kind}, {channels} in {units}; windows of {window}"
 

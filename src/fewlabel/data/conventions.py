@@ -6,15 +6,16 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
+from fewlabel.core.errors import counted
 from fewlabel.core.progress import say
 from fewlabel.data.task import BACKGROUND, OBJECT, UNDRAWN, WHITE, class_key
-from fewlabel.readers.marks import UNNAMED, Marks
+from fewlabel.readers.marks import UNNAMED, UNUSABLE_MASK, Marks
 from fewlabel.readers.sheet import NO_FINDING
 
 IGNORED = ""  # as a name, it is no class of any task
 LEAST_NUMBERED = 0.1  # of the masks. One with few objects looks like one of classes
 CROWD = 3  # patients, among whom a name that only one has stands out
-UNLIKE = "unusable mask: it looks like numbered objects, and the other masks have classes. Save it as they are"
+UNLIKE = f"{UNUSABLE_MASK}: it looks like numbered objects, and the other masks have classes. Save it as they are"
 
 
 def settle(table: pd.DataFrame, marks: Mapping[str, Marks], undrawn: str | None) -> None:
@@ -36,7 +37,7 @@ def settle(table: pd.DataFrame, marks: Mapping[str, Marks], undrawn: str | None)
             names = tuple(WHITE if on_white and name == "255" else name for name in it.classes)
         it.classes = names
     if strays:
-        say(f"Shapes with no class count as undrawn, in {strays:,} annotation file{'s' * (strays > 1)}.")
+        say(f"Shapes with no class count as undrawn, in {counted(strays, 'annotation file')}.")
 
     # An image with nothing drawn says something only if what is undrawn is background.
     blank = any(set(it.classes) <= {UNDRAWN, IGNORED} for it in drawings)

@@ -159,9 +159,8 @@ class Development:
         marked = [with_objects(it, self.task, side) for it in pictures]
         kept = np.concatenate(marked)
         others = np.flatnonzero(~kept)
-        kept[others[evenly(len(others), max(OTHERS_TO_ONE * kept.sum(), FEWEST_OTHERS) * self.task.has_background)]] = (
-            True
-        )
+        if self.task.has_background:
+            kept[others[evenly(len(others), max(OTHERS_TO_ONE * kept.sum(), FEWEST_OTHERS))]] = True
         rows = np.split(kept, np.cumsum([len(it) for it in marked])[:-1])
         return Tiles([it.at(np.flatnonzero(own)) for it, own in zip(pictures, rows, strict=True)], side, self.task)
 

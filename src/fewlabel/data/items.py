@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from fewlabel.core.errors import UserError
-from fewlabel.data.catalogue import Listing, unreadable
+from fewlabel.core.errors import UnusableFile, UserError, unusable_as
+from fewlabel.data.catalogue import Listing
 from fewlabel.data.matching import FileMatcher
 from fewlabel.data.spans import in_epochs, with_times
 from fewlabel.readers import FORMATS
@@ -42,9 +42,10 @@ def recordings_in(listings: Mapping[str, Listing]) -> pd.DataFrame:
     for index, (name, listing) in enumerate(listings.items()):
         item = {"file": spelling(name), "listing": index, "problem": listing.problem}
         try:
-            own = listing.source.columns() if listing.header else None
-        except Exception as error:  # format libraries raise all kinds on damaged files
-            own, item["problem"] = None, unreadable(error)
+            with unusable_as():
+                own = listing.source.columns() if listing.header else None
+        except UnusableFile as error:
+            own, item["problem"] = None, str(error)
         if own is None and listing.header and listing.header.records:
             own = pd.DataFrame(index=range(listing.header.records))
         if own is not None:

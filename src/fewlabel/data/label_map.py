@@ -10,12 +10,12 @@ from scipy.sparse.csgraph import connected_components
 
 from fewlabel.core.errors import UserError, some
 from fewlabel.data.spans import are_stages
-from fewlabel.data.task import BACKGROUND, Task, class_key
+from fewlabel.data.task import BACKGROUND, Task, class_key, indicators
 from fewlabel.readers.labels.stages import stage_of
 from fewlabel.readers.sheet import NO_FINDING
 
 Pairs = Mapping[str, str | Sequence[str]]
-Marks = NDArray[np.float64]
+Matrix = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class LabelMap:
 
     task: Task
     theirs: tuple[str, ...]
-    ours_in: Marks
-    theirs_in: Marks
+    ours_in: Matrix
+    theirs_in: Matrix
 
     @classmethod
     def of(cls, task: Task, labels: Sequence[str], pairs: Pairs, *, used: Sequence[str] = ()) -> Self:
@@ -115,15 +115,11 @@ class LabelMap:
                 f"({some(self.task.classes, 10)}). {fix}."
             )
 
-    def truth(self, labels: Sequence[str]) -> Marks:
+    def truth(self, labels: Sequence[str]) -> Matrix:
         """(items, groups), for labels in the sheet's words. For a number, the number."""
         if self.task.kind == "number":
             return self.task.truth(labels)
-        at = {class_key(name): index for index, name in enumerate(self.theirs)}
-        marks = np.zeros((len(labels), len(self.theirs)))
-        for row, label in enumerate(labels):
-            marks[row, [at[key] for key in map(class_key, label.split(";")) if key in at]] = 1
-        return (marks @ self.theirs_in).clip(max=1)
+        return (indicators([label.split(";") for label in labels], self.theirs) @ self.theirs_in).clip(max=1)
 
     def restated(self, labels: Sequence[str]) -> list[str]:
         """The labels in the model's words. One of a group's classes stands for it."""
@@ -133,17 +129,17 @@ class LabelMap:
         truth = self.truth(labels)
         return [";".join(_marked(names, row)) or NO_FINDING for row in truth * self.answerable(truth)[:, None]]
 
-    def answerable(self, truth: Marks) -> NDArray[np.bool_]:
+    def answerable(self, truth: Matrix) -> NDArray[np.bool_]:
         """Which items have a right answer among the groups. With one class an item, that takes exactly one."""
         return np.asarray((truth.sum(1) == 1) | (self.task.kind != "class"))
 
-    def grouped(self, values: Marks) -> Marks:
+    def grouped(self, values: Matrix) -> Matrix:
         """(items, groups), from the model's probabilities or marks (items, outputs)."""
         if self.task.kind == "multilabel":
             return np.array([values[:, members > 0].max(1) for members in self.ours_in.T]).reshape(-1, len(values)).T
         return values @ self.ours_in
 
-    def completed(self, truth: Marks, values: Marks) -> Marks:
+    def completed(self, truth: Matrix, values: Matrix) -> Matrix:
         """(items, outputs) to learn from: what `truth` settles, and the model's `values` for the rest."""
         if self.task.kind == "number":
             return truth

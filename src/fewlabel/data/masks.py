@@ -1,17 +1,16 @@
 """Labels on pixels: which file each row of a sheet means, and whether it fits its image."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from fewlabel.core.errors import UnusableFile, UserError
+from fewlabel.core.errors import UnusableFile, UserError, unusable_as
 from fewlabel.core.progress import progress_bar
-from fewlabel.data.catalogue import Listing, unreadable
+from fewlabel.data.catalogue import Listing, content_of
 from fewlabel.data.conventions import settle
 from fewlabel.data.items import NO_FILE
-from fewlabel.readers.marks import Marks, NoMarks, read_marks
+from fewlabel.readers.marks import UNUSABLE_DRAWING, UNUSABLE_MASK, Marks, NoMarks, read_marks
 from fewlabel.readers.sheet import NO_FINDING, Sheet, sheet_files
 from fewlabel.readers.source import Header
 
@@ -52,19 +51,16 @@ def marked(
 
 
 def _read(path: Path, header: Header) -> tuple[str, Marks]:
-    try:
-        with path.open("rb") as file:
-            key = hashlib.file_digest(file, "sha256").hexdigest()[:32] + f"{header.origin}"
-    except OSError as error:
-        raise UnusableFile(f"unusable mask: {unreadable(error)}") from None
+    with unusable_as(UNUSABLE_MASK):
+        key = f"{content_of(str(path))[:32]}{header.origin}"
     marks = read_marks(path, header.origin)
     if any(";" in name for name in marks.classes):
-        raise UnusableFile("unusable mask: a class has ';' in its name. Rename it")
+        raise UnusableFile(f"{UNUSABLE_MASK}: a class has ';' in its name. Rename it")
     if size := marks.size:
         if abs(size[0] * header.height / header.width - size[1]) > max(SAME_SHAPE * size[1], 1):
             raise UnusableFile(
-                f"unusable mask: it is {size[0]} x {size[1]}, and its image {header.width} x {header.height}"
+                f"{UNUSABLE_MASK}: it is {size[0]} x {size[1]}, and its image {header.width} x {header.height}"
             )
     elif (box := marks.bounds) and not (-box.width < box.x < header.width and -box.height < box.y < header.height):
-        raise UnusableFile("unusable annotations: all lie outside the image. They must be in full-resolution pixels")
+        raise UnusableFile(f"{UNUSABLE_DRAWING}: all lie outside the image. They must be in full-resolution pixels")
     return key, marks

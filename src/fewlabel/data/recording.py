@@ -50,7 +50,7 @@ class Recording:
                     first = max(min((first + last - window) // 2, len(values) - window), 0)
                 pieces.append(Stretch(onset + first, values[first : max(last, first + window)]))
         if not pieces:
-            raise UnusableFile("outside the signal: most of the span lies in a gap, or after the end")
+            raise UnusableFile("no signal: most of the span is flat, is missing, or lies after the end")
         return Recording(tuple(pieces), self)
 
     def around(self, piece: Stretch) -> tuple[NDArray[np.float32], int]:

@@ -1,6 +1,5 @@
 """Recordings decoded to a contract: once, in parallel, into memory-mapped files."""
 
-import uuid
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fewlabel.core.errors import UnusableFile
+from fewlabel.core.errors import UnusableFile, unusable_as
 from fewlabel.core.files import atomic
 from fewlabel.core.seeds import digest
-from fewlabel.data.cache import cache_folder, open_shard, recall, remember, trim
-from fewlabel.data.catalogue import Listing, unreadable
+from fewlabel.data.cache import new_shard, open_shard, recall, remember, trim
+from fewlabel.data.catalogue import Listing
 from fewlabel.data.conform import Decoded, conformed
 from fewlabel.data.contract import Contract
 from fewlabel.data.picture import Picture
@@ -20,7 +19,6 @@ from fewlabel.data.recording import Recording, Stretch
 from fewlabel.data.tiling import conformed_image, picture_of
 from fewlabel.data.tissue import own_mask
 from fewlabel.data.workers import dismiss, in_chunks
-from fewlabel.readers.source import Header, ImageFile, Region
 
 VERSION = 7  # raise it when decoding changes
 
@@ -73,33 +71,6 @@ def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded
     return [recordings(key, listing) for key, listing in zip(keys, listings, strict=True)]
 
 
-def read_problems(listings: Sequence[Listing]) -> list[str]:
-    """For each file, why it cannot be read whole, or an empty text. No contract is needed, and nothing is kept."""
-    return [problem for problems in in_chunks(_try_reading, listings, "Checking files") for problem in problems]
-
-
-def _try_reading(listings: Sequence[Listing]) -> list[str]:
-    problems = []
-    for listing in listings:
-        try:
-            if isinstance(listing.source, ImageFile) and listing.header:
-                _glance(listing.source, listing.header)
-            elif listing.header and listing.header.channels:
-                _read(listing, range(len(listing.header.channels)))
-            problems.append(listing.problem)
-        except UnusableFile as error:
-            problems.append(str(error))
-    return problems
-
-
-def _glance(source: ImageFile, header: Header) -> None:
-    """All of a patch, or a corner of a slide."""
-    try:
-        source.pixels(Region(0, 0, *((256, 256) if header.slide else (header.width, header.height))), 32, 32)
-    except Exception as error:  # format libraries raise all kinds on damaged files
-        raise UnusableFile(unreadable(error)) from error
-
-
 def _scale(listing: Listing) -> list[object]:
     """What an image's decoding depends on, besides its content: its scale, and a user's outline of its tissue."""
     header, path = listing.header, listing.source.path
@@ -114,18 +85,11 @@ def _arrays(item: Recording | Picture | None) -> Sequence[tuple[int, NDArray[Any
     return item.stretches if item else ()
 
 
-def _read(listing: Listing, channels: Sequence[int]) -> Sequence[NDArray[Any]]:
-    try:
-        return listing.source.read(channels)
-    except Exception as error:  # format libraries raise all kinds on damaged files
-        raise UnusableFile(unreadable(error)) from error
-
-
 def _write_shard(contract: Contract, jobs: Sequence[tuple[str, Listing]]) -> dict[str, dict[str, Any]]:
-    name = f"{uuid.uuid4().hex}.bin"
+    path = new_shard()
     entries: dict[str, dict[str, Any]] = {}
     end = 0
-    with atomic(cache_folder() / name, private=True) as scratch, scratch.open("wb") as shard:
+    with atomic(path, private=True) as scratch, scratch.open("wb") as shard:
         for key, listing in jobs:
             records = []
             try:
@@ -135,23 +99,21 @@ def _write_shard(contract: Contract, jobs: Sequence[tuple[str, Listing]]) -> dic
                         start, end = end, end + shard.write(np.ascontiguousarray(values).data)
                         places.append((onset, start, end, values.dtype.str, values.shape))
                     records.append((places, *facts))
-                entries[key] = {"shard": name, "end": end, "records": records}
+                entries[key] = {"shard": path.name, "end": end, "records": records}
             except UnusableFile as error:
                 entries[key] = {"problem": str(error)}
     if not end:
-        (cache_folder() / name).unlink()
+        path.unlink()
     return entries
 
 
 def _records(listing: Listing, contract: Contract) -> Iterator[Decoded]:
     header = listing.header
     assert header is not None
-    if contract.is_image:
-        contract.step(header)
-        yield conformed_image(listing, contract)
-        return
-    index = contract.locate(header)
-    try:
-        yield from conformed(_read(listing, index), [header.channels[it] for it in index], header, contract)
-    except (ArithmeticError, LookupError, MemoryError, ValueError) as error:  # a header that its values belie
-        raise error if isinstance(error, UnusableFile) else UnusableFile(unreadable(error)) from None
+    with unusable_as():
+        if contract.is_image:
+            contract.step(header)
+            yield conformed_image(listing, contract)
+        else:
+            index = contract.locate(header)
+            yield from conformed(listing.source.read(index), [header.channels[it] for it in index], header, contract)

@@ -70,11 +70,7 @@ class Task(Strict):
         """(items, outputs): the number, or 1 under each of an item's classes. Other classes leave no mark."""
         if self.kind == "number":
             return _numbers(labels)[:, None]
-        column = {class_key(name): index for index, name in enumerate(self.classes)}
-        truth = np.zeros((len(labels), self.outputs))
-        for row, label in enumerate(labels):
-            truth[row, [column[key] for key in map(class_key, _names(label, self.kind)) if key in column]] = 1
-        return truth
+        return indicators([_names(label, self.kind) for label in labels], self.classes)
 
     def unknown_classes(self, labels: Sequence[str]) -> tuple[str, ...]:
         """The classes in `labels` that are not the task's."""
@@ -90,7 +86,7 @@ class Task(Strict):
 
 def infer_task(labels: Sequence[str], kind: TaskKind | None = None) -> Task:
     """The task that these labels, none of them empty, set."""
-    stated, kind = kind, kind or _kind(labels)
+    stated, kind = kind, kind or task_kind(labels)
     if kind == "number":
         numbers = _numbers(labels)
         if not numbers.std():
@@ -134,9 +130,18 @@ def _mask_classes(labels: Sequence[str]) -> tuple[str, ...]:
     return (*("background" if it == UNDRAWN else it for it in background[:1]), *objects)
 
 
+def indicators(items: Sequence[Iterable[str]], classes: Sequence[str]) -> NDArray[np.float64]:
+    """(items, classes): 1 under each class that an item names."""
+    column = {class_key(name): index for index, name in enumerate(classes)}
+    marks = np.zeros((len(items), len(classes)))
+    for row, names in enumerate(items):
+        marks[row, [column[key] for key in map(class_key, names) if key in column]] = 1
+    return marks
+
+
 def strata(labels: Sequence[str], kind: TaskKind | None) -> NDArray[np.intp]:
     """A group for each label, to keep in proportion when sampling: its rarest class first, or its band of values."""
-    if (kind or _kind(labels)) == "number":
+    if (kind or task_kind(labels)) == "number":
         return np.argsort(np.argsort(parse_numbers(labels), kind="stable")) * NUMBER_STRATA // len(labels)
     keys = [[class_key(name) for name in _names(label, "multilabel")] or [NO_FINDING] for label in labels]
     counts = Counter(key for item in keys for key in item)
@@ -177,7 +182,7 @@ def _numbers(labels: Sequence[str]) -> NDArray[np.float64]:
     return numbers
 
 
-def _kind(labels: Sequence[str]) -> TaskKind:
+def task_kind(labels: Sequence[str]) -> TaskKind:
     numbers = parse_numbers(labels)
     numbers = numbers[~np.isnan(numbers)]
     distinct = len(np.unique(numbers))

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fewlabel.core.errors import UnusableFile
-from fewlabel.data.catalogue import Listing, unreadable
+from fewlabel.data.catalogue import Listing
 from fewlabel.data.conform import Decoded
 from fewlabel.data.contract import Contract
 from fewlabel.data.picture import Picture, Pixels, evenly
 from fewlabel.data.sketch import sketch
 from fewlabel.data.spacing import PATCH_SPARE, starts
 from fewlabel.data.stain import stain_gains
-from fewlabel.data.tissue import find_tissue, tile, tiles_on
+from fewlabel.data.tissue import Tiling, Tissue, all_tiles, find_tissue, tiles_on
 from fewlabel.readers.source import ImageFile, Region
 
 SKETCH_SIDE, MOST_PLAIN_COLOURS = 32, 4
@@ -32,9 +32,7 @@ NO_PLACES = np.zeros((0, 2), np.int32)
 
 def picture_of(listing: Listing, contract: Contract, stored: NDArray[Any], gains: Sequence[float] = ()) -> Picture:
     """From what the store keeps of it: a patch's pixels, or a slide's places."""
-    source, header = listing.source, listing.header
-    assert isinstance(source, ImageFile)
-    assert header is not None
+    source, header = listing.image
     frame, step = (header.width, header.height), contract.step(header)
     if header.slide:
         return Picture(source, frame, step, stored, gains=tuple(gains))
@@ -44,16 +42,16 @@ def picture_of(listing: Listing, contract: Contract, stored: NDArray[Any], gains
 
 
 def conformed_image(listing: Listing, contract: Contract) -> Decoded:
-    source, header = listing.source, listing.header
-    assert isinstance(source, ImageFile)
-    assert header is not None
+    source, header = listing.image
     blank = Picture(source, (header.width, header.height), contract.step(header), NO_PLACES)
-    try:
-        return _slide(listing, blank, contract) if header.slide else _patch(listing, blank, contract)
-    except UnusableFile:
-        raise
-    except Exception as error:  # format libraries raise all kinds on damaged files
-        raise UnusableFile(unreadable(error)) from error
+    return _slide(listing, blank, contract) if header.slide else _patch(listing, blank, contract)
+
+
+def tiled(slide: Listing, contract: Contract) -> tuple[Tissue, Tiling]:
+    source, header = slide.image
+    side = round(contract.samples * contract.step(header))
+    tissue = find_tissue(source, header)
+    return tissue, all_tiles(header, side) if contract.all_tiles else tiles_on(tissue, header, side)
 
 
 def _patch(listing: Listing, blank: Picture, contract: Contract) -> Decoded:
@@ -71,14 +69,11 @@ def _patch(listing: Listing, blank: Picture, contract: Contract) -> Decoded:
 
 
 def _slide(listing: Listing, blank: Picture, contract: Contract) -> Decoded:
-    source, header, side = blank.source, listing.header, round(contract.samples * blank.step)
-    assert header is not None
-    assert header.mpp is not None
-    tissue = find_tissue(source, header, header.mpp)
-    tiling = tile(source, header, side, everywhere=True) if contract.all_tiles else tiles_on(tissue, header, side)
+    tissue, tiling = tiled(listing, contract)
     if not len(tiling.places):
         raise UnusableFile(NO_TISSUE)
-    tried = [_tile(source, x, y, side) for x, y in tiling.places[evenly(len(tiling.places), TRIED_TILES)].tolist()]
+    corners = tiling.places[evenly(len(tiling.places), TRIED_TILES)].tolist()
+    tried = [_tile(blank.source, x, y, tiling.side) for x, y in corners]
     if (lost := sum(it is None for it in tried)) > MOST_DAMAGED * len(tried):
         raise UnusableFile(f"damaged: {lost} of the {len(tried)} tiles that were tried cannot be read")
     places = (tiling.places / blank.step).round().astype(np.int32)

@@ -28,7 +28,7 @@ class Tissue(NamedTuple):
 
 class Tiling(NamedTuple):
     places: NDArray[np.int64]  # (n, 2): each tile's left and top at full resolution, row by row
-    shares: NDArray[np.float64]  # (n,): how much of each is tissue
+    side: int
     rejected: dict[str, int]  # the grid's other tiles, by reason
 
 
@@ -38,8 +38,10 @@ def overview(source: ImageFile, header: Header, step: float) -> NDArray[np.uint8
     return source.pixels(Region(0, 0, round(width * step), round(height * step)), width, height)
 
 
-def find_tissue(source: ImageFile, header: Header, mpp: float) -> Tissue:
-    """`mpp` is the slide's own scale. The user's mask, if there is one, stands in for detection."""
+def find_tissue(source: ImageFile, header: Header) -> Tissue:
+    """On a slide whose scale is known. The user's mask, if there is one, stands in for detection."""
+    mpp = header.mpp
+    assert mpp is not None
     step = min(round(THUMBNAIL_MPP / mpp), max(header.width, header.height) // LEAST_THUMBNAIL_SIDE)
     step = max(step, math.ceil(math.sqrt(header.width * header.height / MOST_THUMBNAIL_PIXELS)))
     thumbnail = overview(source, header, step)
@@ -53,17 +55,13 @@ def find_tissue(source: ImageFile, header: Header, mpp: float) -> Tissue:
     return Tissue(thumbnail, stained(thumbnail, step * mpp), step)
 
 
-def tile(source: ImageFile, header: Header, side: int, *, everywhere: bool = False) -> Tiling:
-    """The whole tiles of `side` full-resolution pixels that are at least half tissue, or with `everywhere` all."""
-    if everywhere:
-        places = _places(np.ones((header.height // side, header.width // side), bool), side)
-        return Tiling(places, np.ones(len(places)), {})
-    assert header.mpp is not None
-    return tiles_on(find_tissue(source, header, header.mpp), header, side)
+def all_tiles(header: Header, side: int) -> Tiling:
+    """Every whole tile of `side` full-resolution pixels."""
+    return Tiling(_places(np.ones((header.height // side, header.width // side), bool), side), side, {})
 
 
 def tiles_on(tissue: Tissue, header: Header, side: int) -> Tiling:
-    """What `tile` gives, for tissue that has been found already."""
+    """Those of `all_tiles` that are at least half tissue."""
     grid = header.height // side, header.width // side
     shares = _shares(tissue.mask, grid, side / tissue.step)
     inked = _shares(pen_marks(tissue.thumbnail) & ~tissue.mask, grid, side / tissue.step)
@@ -71,7 +69,7 @@ def tiles_on(tissue: Tissue, header: Header, side: int) -> Tiling:
     pen = ~kept & (inked > shares)
     reasons = {"glass": ~pen & (shares == 0), "too little tissue": ~kept & ~pen & (shares > 0), "pen or dirt": pen}
     rejected = {reason: int(tiles.sum()) for reason, tiles in reasons.items() if tiles.any()}
-    return Tiling(_places(kept, side), shares[kept], rejected)
+    return Tiling(_places(kept, side), side, rejected)
 
 
 def own_mask(path: Path) -> Path | None:

@@ -36,6 +36,10 @@ def named_after(stem: str, stems: Collection[str]) -> str | None:
     return next((start for start in reversed(starts) if start in stems), None)
 
 
+def sample_of(names: list[str], most: int = SAMPLED) -> list[str]:
+    return random.Random(0).sample(names, min(len(names), most))
+
+
 def images_among(root: Path, names: Sequence[str]) -> list[str]:
     """`names`, which are paths of image files under `root`, less those that only go with another."""
     dropped = _parts_of_slides(root, names)
@@ -100,7 +104,7 @@ def _in_mask_folders(root: Path, names: Sequence[str]) -> set[str]:
     return {
         name
         for (*_, folder), members in suspects.items()
-        if np.mean([is_mask(name, folder) for name in _sample(members)]) > 0.5
+        if np.mean([is_mask(name, folder) for name in sample_of(members)]) > 0.5
         for name in members
         if not _is_scanned(name)
     }
@@ -124,12 +128,8 @@ def _named_after_images(root: Path, names: Sequence[str]) -> set[str]:
 
 def _those(names: list[str], test: Callable[[str], bool]) -> list[str]:
     """The names that pass. Where a sample is unanimous, the rest are not opened."""
-    verdicts = set(map(test, _sample(names)))
+    verdicts = set(map(test, sample_of(names)))
     return list(filter(test, names)) if len(verdicts) > 1 else names if True in verdicts else []
-
-
-def _sample(names: list[str]) -> list[str]:
-    return random.Random(0).sample(names, min(len(names), SAMPLED))
 
 
 def _has_one_bit(path: Path) -> bool:

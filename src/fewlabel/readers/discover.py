@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ RUN_MARKER = "run.json"
 
 class Discovery(NamedTuple):
     sources: dict[str, Source]  # by path under `root`, with forward slashes
-    others: list[str]  # every other file, and each folder that fewlabel wrote
+    others: list[str]  # every other file but the `sheets`, and each folder that fewlabel wrote
     root: Path  # the folder itself, or that of a single file
 
 
@@ -31,14 +32,13 @@ def discover(
     `sheets` are known not to be recordings: label sheets, and the masks that they name.
     """
     root, names = (data, _walk(data)) if data.is_dir() else (data.parent, _files_meant_by(data))
-    is_sheet = _among(sheets, root)
+    names = list(filterfalse(_among(sheets, root), names))
     kept = [
         name
         for name in names
         if suffix_of(name) in FORMATS
         and (not include or _matches(name, include))
         and not (exclude and _matches(name, exclude))
-        and not is_sheet(name)
     ]
     if data.is_dir() or len(kept) > 1:  # a file that is asked for by name is read, whatever it looks like
         kept = recordings_among(root, kept)

@@ -1,6 +1,5 @@
 """Which of the files in a folder are its recordings: one family of formats, less what only lies beside them."""
 
-import random
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -8,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fewlabel.readers.beside import images_among, is_photograph, named_after, stem_of
+from fewlabel.readers.beside import images_among, is_photograph, named_after, sample_of, stem_of
 from fewlabel.readers.formats import FAMILIES, har, npz, suffix_of, ts
 from fewlabel.readers.formats.ecg_xml import ECG_ROOT
 from fewlabel.readers.formats.table_kind import signal_tables
@@ -57,7 +56,7 @@ def recordings_among(root: Path, names: Sequence[str]) -> list[str]:
             if not plain or (few and _mostly_named_after(plain, owners)):
                 weight = 0.0  # chosen only if nothing else is there
         members = families[family]
-        sample = _sample(members)
+        sample = sample_of(members, SAMPLED)
         if found := _recordings(root, family, sample, every_stem):
             claims[family] = _Claim(weight * len(members) * len(found) / len(sample), _mean_size(root, found))
     if "image" in families:
@@ -78,7 +77,7 @@ def _with_images(root: Path, families: dict[str, list[str]], claims: dict[str, _
     """The claims, once images have theirs. Plots give way to signals, and arrays that go with photographs to those."""
     images = families["image"]
     owners = {stem_of(name) for family in claims if family in ONLY_SIGNALS for name in families[family]}
-    sample = _sample(images)
+    sample = sample_of(images, SAMPLED)
     photographs = [name for name in sample if not _mostly_named_after([name], owners) and is_photograph(root, name)]
     share = len(photographs) / len(sample)
     if share > 0.5:
@@ -86,13 +85,9 @@ def _with_images(root: Path, families: dict[str, list[str]], claims: dict[str, _
         claims = {
             family: claim
             for family, claim in claims.items()
-            if family in ONLY_SIGNALS or not _mostly_named_after(_sample(families[family]), stems)
+            if family in ONLY_SIGNALS or not _mostly_named_after(sample_of(families[family], SAMPLED), stems)
         }
     return claims | {"image": _Claim(max(share * len(images), LAST_RESORT), _mean_size(root, sample))}
-
-
-def _sample(names: list[str]) -> list[str]:
-    return random.Random(0).sample(names, min(len(names), SAMPLED))
 
 
 def _mostly_named_after(names: Sequence[str], stems: Collection[str]) -> bool:

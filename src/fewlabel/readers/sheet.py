@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -33,6 +34,7 @@ SPLITS = {
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 30
+MOST_TRIED, MOST_TRIED_BYTES = 8, 20_000_000  # of the files that may be a sheet that was not given
 INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u200e\u200f\u2060\ufeff"))
 NOT_A_VALUE = r"^#(?:DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)$|\n"  # a formula's error, or several lines
 INDICATORS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -108,6 +110,17 @@ def read_sheet(sheet: Sheet, reading: Reading) -> pd.DataFrame:
         )
     except UserError as error:
         raise UserError(f"{name_of(sheet)}: {str(error).removeprefix(f'{sheet} ')}") from None
+
+
+def sheets_among(root: Path, names: Iterable[str]) -> list[Path]:
+    """Those of a few files under `root` that read as a sheet with labels or masks, the nearest first."""
+    tables = sorted((it for it in names if it.lower().endswith((".csv", ".tsv", *WORKBOOKS))), key=len)
+    found = []
+    for path in (root / name for name in tables[:MOST_TRIED]):
+        with suppress(UserError, OSError):
+            if path.stat().st_size < MOST_TRIED_BYTES and "label" in read_sheet(path, Reading()):
+                found.append(path)
+    return found
 
 
 def name_of(sheet: Sheet) -> str:

@@ -7,9 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
+import numpy as np
 import pandas as pd
 
-from fewlabel.core.errors import UserError, cause_of, some
+from fewlabel.core.errors import UNREADABLE, UserError, cause_of, counted, some
+from fewlabel.core.numbers import parse_numbers
 from fewlabel.core.progress import quietly
 from fewlabel.core.settings import Settings
 from fewlabel.core.tables import require_replaceable, write_table
@@ -18,8 +20,9 @@ from fewlabel.data.cohort import Cohort
 from fewlabel.data.conform import OFF_SCALE
 from fewlabel.data.contract import Contract, infer_contract
 from fewlabel.data.items import NO_FILE, spelling
-from fewlabel.data.store import read_problems
-from fewlabel.data.survey import survey
+from fewlabel.data.spans import covers
+from fewlabel.data.survey import read_problems, survey
+from fewlabel.data.task import task_kind
 from fewlabel.readers.source import ImageFile
 from fewlabel.report.tissue import overlay, require_our_page, write_tissue_page
 from fewlabel.workflows.job import Job
@@ -100,7 +103,7 @@ def _files(cohort: Cohort, listings: Sequence[Listing], known: dict[str, str]) -
     problems = dict(zip(unread, read_problems([listings[index] for index in unread]), strict=True))
     listed = [items["problem"].get(index, "") for index in files.index]
     found = [problems.get(index) or known.get(file, "") for index, file in files.items()]
-    causes = [own if own.startswith("unreadable") else other for own, other in zip(listed, found, strict=True)]
+    causes = [own if own.startswith(UNREADABLE) else other for own, other in zip(listed, found, strict=True)]
     return pd.DataFrame({"file": files, "problem": causes})
 
 
@@ -115,17 +118,17 @@ def _signals(files: pd.DataFrame, listings: Sequence[Listing], cohort: Cohort) -
             row |= {"rates": rates, "annotations": header.annotations}
     files = pd.DataFrame(rows, columns=COLUMNS)
     files = files.astype({"channels": "Int64", "rate": float, "seconds": float, "annotations": "Int64"})
-    table = cohort.table[cohort.table["listing"] != NO_FILE]
+    recordings = len(cohort.table[cohort.table["listing"] != NO_FILE].drop_duplicates(["listing", "row"]))
     headers = [listing.header for listing in listings if listing.header and listing.header.channels]
     layouts = (" ".join(channel.name or "(unnamed)" for channel in header.channels[:20]) for header in headers)
     units = (unit or "not stated" for header in headers for unit in dict.fromkeys(it.unit for it in header.channels))
     lengths = files["seconds"][files["seconds"] > 0]
     extremes = (lengths.min(), lengths.max()) if len(lengths) else ()
     return files, {
-        "Found": f"{len(table.drop_duplicates(['listing', 'row'])):,} recordings in {len(files):,} files",
-        "Channels": _tally(layouts, 3),
-        "Units": _tally(units),
-        "Rates": _tally(
+        "Found": f"{counted(recordings, 'recording')} in {counted(len(files), 'file')}",
+        "Channels": _by_file(layouts, 3),
+        "Units": _by_file(units),
+        "Rates": _by_file(
             f"{rate:g} Hz" if rate else "not stated"
             for header in headers
             for rate in dict.fromkeys(it.rate for it in header.channels)
@@ -150,9 +153,9 @@ def _images(
     kinds = {("slide", "slides"): len(slides), ("patch", "patches"): len(headers) - len(slides)}
     kinds["unreadable file", "unreadable files"] = len(listings) - len(headers)
     facts = {
-        "Found": ", ".join(f"{count:,} {names[count > 1]}" for names, count in kinds.items() if count),
-        "Sizes": _tally(f"{it.width:,} x {it.height:,}" for it in headers),
-        "Scales": _tally(f"{it.mpp:.3g} µm per pixel" if it.mpp else "not known" for it in headers),
+        "Found": ", ".join(counted(count, *names) for names, count in kinds.items() if count),
+        "Sizes": _by_file(f"{it.width:,} x {it.height:,}" for it in headers),
+        "Scales": _by_file(f"{it.mpp:.3g} µm per pixel" if it.mpp else "not known" for it in headers),
     }
     if slides:
         # Options that are for signals have stopped fit, and need not stop this too.
@@ -162,7 +165,7 @@ def _images(
         surveys = dict(zip(slides, survey(list(slides.values()), contract, draw), strict=True))
         for index, it in surveys.items():
             earlier = rows[index]["problem"]
-            problem = earlier if cause_of(earlier) in ("unreadable", "damaged") else it.problem or earlier
+            problem = earlier if cause_of(earlier) in (UNREADABLE, "damaged") else it.problem or earlier
             rows[index] |= {"tissue": it.tissue, "tiles": it.tiles, "problem": problem}
         if counts := [it.tiles for it in surveys.values() if it.tiles is not None]:
             spread = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(counts), max(counts))))
@@ -179,17 +182,29 @@ def _images(
     return table.astype(types), facts
 
 
-def _tally(values: Iterable[str], limit: int = 5) -> str:
-    return some((f"{value} ({count:,})" for value, count in Counter(values).most_common()), limit)
+def _by_file(values: Iterable[str], limit: int = 5) -> str:
+    return some((f"{value} ({counted(count, 'file')})" for value, count in Counter(values).most_common()), limit)
+
+
+def _labels(table: pd.DataFrame) -> str:
+    labels = table.loc[table["label"].ne(""), "label"].tolist()
+    if not labels:
+        return ""
+    masks = table["mask"].any()
+    where = counted(len(labels), "mask" if masks else covers(table).replace("recording", "item"))
+    if not masks and task_kind(labels) == "number":
+        low, middle, high = np.nanquantile(parse_numbers(labels), [0, 0.5, 1])
+        return f"{where}: from {low:g} to {high:g}, with a median of {middle:g}"
+    classes = Counter(name.strip() for label in labels for name in label.split(";"))
+    return f"{where}: {some((f'{name} ({count:,})' for name, count in classes.most_common()), 10)}"
 
 
 def _contents(cohort: Cohort, files: pd.DataFrame, of_files: dict[str, str]) -> str:
     table = cohort.table[cohort.table["listing"] != NO_FILE]
-    labels = table.loc[table["label"].ne(""), "label"]
     facts = {
         **of_files,
         "Patients": f"{table.loc[table['patient'].ne(''), 'patient'].nunique():,} known",
-        "Labels": len(labels) and f"on {len(labels):,}: {_tally(labels.str.split(';').explode().str.strip(), 10)}",
+        "Labels": _labels(table),
         "Labels from": cohort.labels_from,
         "Ignored": some(cohort.ignored),
     }

@@ -12,7 +12,7 @@ import torch
 from fewlabel.core.errors import UserError, some
 from fewlabel.core.seeds import digest
 from fewlabel.core.settings import Reading, Settings
-from fewlabel.data.admission import require_most_usable
+from fewlabel.data.admission import require_labels
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.development import Development
 from fewlabel.data.part import Part
@@ -90,9 +90,7 @@ class Job:
 
     @cached_property
     def split(self) -> Split:
-        if not self.cohort.table["label"].any():
-            require_most_usable(self.cohort.table)  # a damaged file cannot give its labels
-            raise UserError("No usable recording has a label. Give a sheet with --labels, or see --label-column.")
+        require_labels(self.cohort)
         inherited = None
         if self.carried:
             manifest, seen = self.carried.manifest, self.carried.seen or Seen()

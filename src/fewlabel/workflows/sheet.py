@@ -2,19 +2,17 @@
 
 import os
 import shlex
-import tempfile
 from pathlib import Path
 
 import pandas as pd
 
-from fewlabel.core.errors import UserError, some
+from fewlabel.core.errors import UserError, require_among, some
 from fewlabel.core.progress import quietly, say
-from fewlabel.core.tables import write_table
-from fewlabel.readers.layouts import IMAGE_LAYOUTS, LAYOUTS
+from fewlabel.core.tables import as_csv, write_table
+from fewlabel.readers.layouts import LAYOUTS
 from fewlabel.readers.layouts.layout import matching
 
 PathLike = str | os.PathLike[str]  # the one in `load` comes with the whole data layer
-KNOWN = LAYOUTS | IMAGE_LAYOUTS
 
 
 def sheet(
@@ -24,18 +22,14 @@ def sheet(
 
     `task` picks among the layout's sets of labels. Paths start at the publisher's root: `data`, or a folder in it.
     """
-    if layout not in KNOWN:
-        raise UserError(f"There is no layout {layout!r}. Give one of {', '.join(KNOWN)}.")
-    tasks = KNOWN[layout].tasks
-    if task is not None and task not in tasks:
-        raise UserError(f"{layout} has no labels called {task!r}. Give --task one of {', '.join(tasks)}.")
+    tasks = LAYOUTS[require_among("layout", layout, LAYOUTS)].tasks
+    prepare = tasks[require_among(f"--task of {layout}", task or next(iter(tasks)), tasks)]
     root = _root(layout, Path(data).expanduser())
     path = None if out is None else Path(out).expanduser()
     with quietly(quiet):
-        table, options, notes = tasks[task or next(iter(tasks))](root)
+        table, options, notes = prepare(root)
         if table.empty:
-            files = "images" if layout in IMAGE_LAYOUTS else "recordings"
-            raise UserError(f"{root} holds none of the {files} of {layout}. Unpack them there, in their folders.")
+            raise UserError(f"{root} holds none of the files of {layout}. Unpack them there, in their folders.")
         if path:
             _write_unless_different(path, table)
         for note in notes:
@@ -49,7 +43,7 @@ def sheet(
 def _root(layout: str, data: Path) -> Path:
     if not data.is_dir():
         raise UserError(f"{data} is not a folder. Give the one that {layout} was unpacked in.")
-    signs = KNOWN[layout].signs
+    signs = LAYOUTS[layout].signs
     for folders in ([data], [data / name for name in matching(data, "*/")]):
         roots = [folder for folder in folders if any(matching(folder, sign) for sign in signs)]
         if len(roots) > 1:
@@ -66,9 +60,5 @@ def _write_unless_different(path: Path, table: pd.DataFrame) -> None:
     """A sheet that is already there may have been corrected by hand."""
     if not path.exists():
         write_table(path, table)
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        fresh = Path(scratch, "sheet.csv")
-        write_table(fresh, table)
-        if not path.is_file() or path.read_bytes() != fresh.read_bytes():
-            raise UserError(f"{path} exists, and differs from this sheet. Give --out a new file name.")
+    elif not path.is_file() or path.read_bytes() != as_csv(table).encode():
+        raise UserError(f"{path} exists, and differs from this sheet. Give --out a new file name.")

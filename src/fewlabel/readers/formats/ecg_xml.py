@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fewlabel.readers.formats import aecg, muse
 from fewlabel.readers.formats.leads import rhythm_strip
-from fewlabel.readers.formats.text import whole_text
+from fewlabel.readers.formats.text import whole_text, xml_root
 from fewlabel.readers.source import Header, Parsed
 
 DIALECTS = {"RestingECG": muse.strips, "AnnotatedECG": aecg.strips}
@@ -20,14 +20,7 @@ class EcgXml(Parsed):
     version = 2
 
     def parse(self) -> tuple[Header, Sequence[NDArray[Any]]]:
-        from defusedxml import DefusedXmlException, ElementTree
-
-        try:
-            root = ElementTree.fromstring(whole_text(self.path).lstrip())
-        except DefusedXmlException:
-            raise ValueError("it declares XML entities, which are never expanded. Export it again") from None
-        except ElementTree.ParseError as error:
-            raise ValueError(f"it is not well-formed XML at line {error.position[0]}. Is it cut short?") from None
+        root = xml_root(whole_text(self.path))
         if (strips := DIALECTS.get(root.tag.rpartition("}")[2])) is None:
             raise ValueError("it is neither GE MUSE XML nor HL7 aECG. Export it as one of those, or as DICOM")
         return rhythm_strip(strips(root))

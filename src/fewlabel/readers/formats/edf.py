@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fewlabel.readers.formats.edf_records import Records, Signal, number_in, records_of
+from fewlabel.core.numbers import decimal
+from fewlabel.readers.formats.edf_records import Records, Signal, records_of
 from fewlabel.readers.source import UNCALIBRATED, Channel, File, Header
 
 LEAST_GAP = 0.01  # seconds; less is the rounding of onsets
@@ -40,7 +41,7 @@ class EdfFile(File):
 def _calibration(fields: dict[str, str]) -> tuple[float, float] | None:
     """The gain and offset, unless a range is empty or garbled."""
     with suppress(ValueError, ZeroDivisionError):
-        least, most, low, high = (number_in(fields[name]) for name in ("min", "max", "low", "high"))
+        least, most, low, high = (decimal(fields[name]) for name in ("min", "max", "low", "high"))
         if (gain := (most - least) / (high - low)) and np.isfinite(gain):
             return gain, least - gain * low
     return None

@@ -14,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fewlabel.core.numbers import decimal
+
 BLOCK = 256  # bytes of header for the file, and again for each signal
 # The bytes of each of a signal's fields. The header has one field of all the signals, and then the next.
 FIELDS = {"label": 16, "sensor": 80, "unit": 8, "min": 8, "max": 8, "low": 8, "high": 8, "filters": 80, "samples": 8}
@@ -52,7 +54,7 @@ def records_of(path: Path) -> Records:
         header = file.read(BLOCK).replace(b"\0", b" ")
         try:
             count, stated = int(header[252:256]), int(header[236:244])
-            seconds = Fraction(str(number_in(_text(header[244:252]))))
+            seconds = Fraction(str(decimal(_text(header[244:252]))))
             columns = [[_text(file.read(size)) for _ in range(count)] for size in FIELDS.values()]
             described = [dict(zip(FIELDS, texts, strict=True)) for texts in zip(*columns, strict=True)]
             sizes = [int(fields["samples"]) for fields in described]
@@ -81,10 +83,6 @@ def records_of(path: Path) -> Records:
     if signals and seconds <= 0:
         raise ValueError("its data records have no duration, so its signals have no rate")
     return Records(header, signals, notes, number, seconds)
-
-
-def number_in(field: str) -> float:
-    return float(field.replace(",", "."))
 
 
 def _text(field: bytes) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewlabel.readers.formats import tiff, vendor
-from fewlabel.readers.formats.picture import Picture
+from fewlabel.readers.formats.picture import FlatImage
 from fewlabel.readers.formats.pyramid import Pyramid
 from fewlabel.readers.formats.recent import Recent, stamp_of
 from fewlabel.readers.source import Header, ImageFile, Region
@@ -21,7 +21,8 @@ class PatchOrSlide(ImageFile):
     version = 2
 
     def describe(self) -> Header:
-        return _opened(self.path).header()
+        (image := _opened(self.path)).verify()
+        return image.header()
 
     def pixels(self, region: Region, width: int, height: int) -> NDArray[np.uint8]:
         stamp, region = stamp_of(self.path), Region(*map(int, region))
@@ -42,14 +43,11 @@ def _opened(path: Path) -> Pyramid:
         is_tiff = file.read(4) in tiff.MAGIC
     named_as_slide = path.suffix.lower() in vendor.SUFFIXES
     if named_as_slide and vendor.is_vendors(path):
-        if is_tiff and path.suffix.lower() == ".svs":
-            with tiff.open_tiff(path) as file:
-                tiff.require_whole_grid(file.pages.first)
         return vendor.VendorSlide(path)
     if not is_tiff:
         if named_as_slide:
             raise ValueError("it is damaged, lacks its other files, or is no slide that OpenSlide reads. Copy it again")
-        return Picture(path)
+        return FlatImage(path)
     with tiff.open_tiff(path) as file:
         if not file.pages:
             raise ValueError("it is truncated, or holds no image. Copy it again")

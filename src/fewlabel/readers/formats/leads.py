@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewlabel.readers.source import Channel, Header
+from fewlabel.readers.units import standard_unit
 
 FROM_I_AND_II = {"III": (-1.0, 1.0), "aVR": (-0.5, -0.5), "aVL": (1.0, -0.5), "aVF": (-0.5, 1.0)}
 # By their numbers in SCP-ECG and ISO/IEEE 11073, which DICOM uses.
@@ -17,7 +18,6 @@ LEAD_CODES = {
     **dict(enumerate(["III", "aVR", "aVL", "aVF", "-aVR", "V8", "V9", "V8R", "V9R"], 61)),
 }
 LEAD_NAMES = {name.casefold(): name for name in LEAD_CODES.values()} | {"avrneg": "-aVR"}
-MILLIVOLTS = {"v": 1e3, "mv": 1.0, "uv": 1e-3, "μv": 1e-3, "nv": 1e-6, "millivolts": 1.0, "microvolts": 1e-3}
 
 
 class Lead(NamedTuple):
@@ -32,8 +32,8 @@ def lead_name(text: str) -> str:
 
 
 def scaled(name: str, values: NDArray[Any], unit: str) -> Lead:
-    factor = MILLIVOLTS.get(unit.strip().casefold())
-    return Lead(name, "mV" if factor else "", values * (factor or 1.0))
+    standard, factor = standard_unit(unit)
+    return Lead(name, "mV", values * factor) if standard == "mV" else Lead(name, "", values * 1.0)
 
 
 def rhythm_strip(strips: Sequence[tuple[float, list[Lead]]]) -> tuple[Header, Sequence[NDArray[Any]]]:

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from fewlabel.core.numbers import decimal
 from fewlabel.readers.formats.leads import Lead, lead_name, scaled
 
 OFFSETS = ("LeadTimeOffset", "LeadOffsetFirstSample", "FirstSampleBaseline")
@@ -39,6 +40,6 @@ def _leads(waveform: Element) -> list[Lead]:
 
 def _number(element: Element, tag: str, default: float = 0) -> float:
     try:
-        return float(element.findtext(tag, "").strip().replace(",", ".") or default)  # commas in European exports
+        return decimal(element.findtext(tag, "").strip() or str(default))
     except ValueError:
         raise ValueError(f"its {tag} is not a number") from None

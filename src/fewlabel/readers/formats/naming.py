@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
+from fewlabel.readers.units import plain
+
 Role = Literal["channel", "time", "counter", "person", "label"]
 
 SECONDS = {
@@ -18,10 +20,9 @@ SECONDS = {
     ]
     for spelling in spellings.split()
 }
-UNIT = re.compile(
-    r"[mμunk]?(v|g|t|s|pa|hz|ohms?)|(milli|micro|nano)?volts?|(m|rad|deg|°)/s(ec)?(\^?2|²|/s)?|dps|rad|deg|deg ?c|°c?"
-    rf"|mmhg|cmh2o|%|bpm|rpm|a\.?u\.?|adu|counts|no_units|[cm]?m|[hms:]*:ss\S*|{'|'.join(SECONDS)}",
-    re.IGNORECASE,
+UNIT = re.compile(  # of `plain` text
+    r"[mμunk]?(v|g|t|s|pa|hz|ohms?)|(milli|micro|nano)?volts?|(m|rad|deg|°)/s(ec)?(\^?2|/s)?|dps|rad|degc?|°c?"
+    rf"|mmhg|cmh2o|%|bpm|rpm|a\.?u\.?|adu|counts|nounits|[cm]?m|[hms:]*:ss\S*|{'|'.join(SECONDS)}"
 )
 # Each is matched against a name's words, in lower case and joined by spaces.
 ROLES: dict[Role, re.Pattern[str]] = {
@@ -66,16 +67,15 @@ def _role(text: str) -> Role:
 
 
 def is_unit(text: str) -> bool:
-    return bool(UNIT.fullmatch(text.casefold()))
+    return bool(UNIT.fullmatch(plain(text)))
 
 
 def name_and_unit(header: str) -> tuple[str, str]:
     """The parts of `acc_x (g)`, `II [mV]` or `ecg_uV`. Brackets that hold no unit, as in `EEG (C3)`, stay."""
     match = re.fullmatch(r"(.*?)[\s_]*[(\[]\s*(.*?)\s*[)\]]", header) or re.fullmatch(r"(.+)[\s_/]([mµμu]V)", header)
-    units = [match[2], re.sub(r"(?i)^([mµμu]) v$", r"\1V", match[2])] if match else []
-    return next(((match[1], it) for it in units if match and is_unit(it)), (header, ""))
+    return (match[1], match[2]) if match and is_unit(match[2]) else (header, "")
 
 
 def seconds_per_unit(name: str, unit: str = "") -> float | None:
     """For a time column, if its unit or a word of its name says."""
-    return next((SECONDS[word] for word in [unit.casefold(), *reversed(words(name))] if word in SECONDS), None)
+    return next((SECONDS[word] for word in [plain(unit), *reversed(words(name))] if word in SECONDS), None)

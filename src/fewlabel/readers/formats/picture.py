@@ -24,15 +24,18 @@ def open_picture(path: Path) -> Image.Image:
         raise ValueError(f"it has over {most:,} pixels, which is the limit. Save it as a tiled TIFF") from None
 
 
-class Picture(Pyramid):
+class FlatImage(Pyramid):
     def __init__(self, path: Path) -> None:
         self.path = path
         with open_picture(path) as image:
             self.levels = [Level(*image.size, step=1)]
             across, down = image.info.get("dpi", (None, None))
-            if image.format == "PNG":
-                image.verify()  # decoding passes over the checksums
         self.scale = from_resolution(across, down, "inch") or Scale()
+
+    def verify(self) -> None:
+        """Decoding passes over a PNG's checksums."""
+        with open_picture(self.path) as image:
+            image.verify()
 
     def resized(self, region: Region, width: int, height: int) -> Image.Image:
         if region != (0, 0, *self.levels[0][:2]):

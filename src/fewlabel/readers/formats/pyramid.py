@@ -41,6 +41,9 @@ class Pyramid(ABC):
     def piece(self, level: int, part: Region) -> Image.Image:
         """RGB. `part` is in the level's own pixels, and lies inside it."""
 
+    def verify(self) -> None:  # noqa: B027
+        """Raise for damage that reading pixels would pass over."""
+
     def header(self) -> Header:
         width, height, *_ = self.levels[0]
         return Header(

@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from defusedxml import ElementTree
-
+from fewlabel.core.numbers import decimal
 from fewlabel.readers.formats.pyramid import Scale
+from fewlabel.readers.formats.text import xml_root
 
 FINEST, COARSEST = 0.05, 10.0  # 10 µm is 2,540 dpi, which is past any screen's or printer's
 SQUARE = 1.05  # how far a pixel's sides may differ
@@ -67,8 +67,8 @@ class Ome:
         self.pixels: Mapping[str, str] = {}
         self.power: str | None = None
         try:
-            root = ElementTree.fromstring(xml or "")
-        except (SyntaxError, ValueError):
+            root = xml_root(xml or "")
+        except ValueError:
             return
         powers = {it.get("ID"): it.get("NominalMagnification") for it in root.iterfind(".//{*}Objective")}
         for image in root.iterfind("{*}Image"):
@@ -93,7 +93,7 @@ def _attributes(parent: Any, name: str) -> dict[str, str]:
 def _number(value: object) -> float | None:
     """Zero is how some writers say that they do not know."""
     try:
-        number = float(str(value).replace(",", "."))
+        number = decimal(str(value))
     except ValueError:
         return None
     return number if number and math.isfinite(number) else None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from fewlabel.core.numbers import decimal
 from fewlabel.readers.formats.clock import CLOCK_TIME, is_epoch
 from fewlabel.readers.formats.naming import Role, is_unit, name_and_unit, roles, seconds_per_unit
 from fewlabel.readers.sheet import BLANKS
@@ -67,12 +68,12 @@ def layout_of(head: str) -> Layout:
     ]
     if len(numeric) > 1 and not names[0] and (role := _rising_role(columns[0].cells)):
         columns[0] = columns[0]._replace(role=role)
-    decimal = "," if any("," in row[index] for row in samples for index in numeric) else "."
-    return Layout(separator, decimal, filled[first], columns, rate)
+    point = "," if any("," in row[index] for row in samples for index in numeric) else "."
+    return Layout(separator, point, filled[first], columns, rate)
 
 
 def number_of(cell: str) -> float | None:
-    return float(cell.replace(",", ".")) if NUMBER.fullmatch(cell) else None
+    return decimal(cell) if NUMBER.fullmatch(cell) else None
 
 
 def _separator(body: Sequence[str], first_line: str) -> str:

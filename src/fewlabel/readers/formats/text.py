@@ -1,6 +1,9 @@
-"""A text file's content: all of it, or a glance at its start."""
+"""A text file's content: all of it, a glance at its start, or its XML."""
 
 from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from defusedxml import DefusedXmlException, ElementTree
 
 from fewlabel.core.files import narrowed, read_text
 
@@ -25,3 +28,12 @@ def glance(path: Path, size: int = GLANCE_BYTES) -> str:
             return file.read(size).replace(b"\0", b"").decode("ascii", "ignore")
     except OSError:
         return ""
+
+
+def xml_root(text: str) -> Element:
+    try:
+        return ElementTree.fromstring(text.lstrip())
+    except DefusedXmlException:
+        raise ValueError("it declares XML entities, which are never expanded. Export it again") from None
+    except ElementTree.ParseError as error:
+        raise ValueError(f"it is not well-formed XML at line {error.position[0]}. Is it cut short?") from None

@@ -10,6 +10,7 @@ from PIL import Image
 from fewlabel.core.extras import library
 from fewlabel.readers.formats.pyramid import Level, Pyramid, Scale, on_white
 from fewlabel.readers.formats.scale import from_openslide
+from fewlabel.readers.formats.tiff import open_tiff, require_whole_grid
 from fewlabel.readers.source import Region
 
 SUFFIXES = (".svs", ".ndpi", ".scn", ".bif", ".mrxs", ".vms", ".vmu", ".svslide", ".czi")
@@ -21,6 +22,7 @@ class VendorSlide(Pyramid):
     slide = True
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         self._slide = slide = library("openslide").OpenSlide(path)
         slide.set_cache(_shared_cache())
         sizes = zip(slide.level_dimensions, slide.level_downsamples, strict=True)
@@ -29,6 +31,11 @@ class VendorSlide(Pyramid):
         self.companions = parts_of(path)
         left, top = (int(slide.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
         self.origin = left, top
+
+    def verify(self) -> None:
+        if self._slide.properties.get("openslide.vendor") == "aperio":
+            with open_tiff(self.path) as file:
+                require_whole_grid(file.pages.first)
 
     def piece(self, level: int, part: Region) -> Image.Image:
         step = self.levels[level].step

@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,38 +15,39 @@ from fewlabel.readers.source import UNCALIBRATED, Channel, File, Header, require
 GAP = "~"  # stands for a missing segment or signal file
 
 
+class _Headers(NamedTuple):
+    """Our `header`; wfdb's for the record, or for each of its segments; and the frame at which each of those starts."""
+
+    header: Header
+    parts: list[Any]
+    starts: list[int]
+
+
 class WfdbRecord(File):
     version = 2
 
     def describe(self) -> Header:
         usual = alike(self.path, self._parse)
-        return usual.kind.header._replace(companions=(usual.file,)) if usual else self._parse()[1]
+        return usual.kind.header._replace(companions=(usual.file,)) if usual else self._parse().header
 
     def read(self, channels: Sequence[int]) -> Sequence[NDArray[Any]]:
         if usual := alike(self.path, self._parse):
             return list(usual.values(str(self.path.parent), channels))
-        parsed, header = self._parse()
-        require_holdable(header.samples * len(header.channels))
+        headers = self._parse()
+        require_holdable(headers.header.samples * len(headers.header.channels))
         # The uniform layout would average a faster channel down with no anti-aliasing filter.
         values = _call("read_record", self.path, layout="expanded", channels=list(channels)).signals.values
-        if hasattr(parsed, "segments"):
-            self._check_segments(parsed)
-        elif parsed.n_frames:
-            for channel, own in zip(channels, values, strict=True):
-                _require_sum(parsed.signals[channel], own)
+        for channel, own in zip(channels, values, strict=True):
+            _require_sums(headers, channel, own)
         return [it[None] for it in values]
 
-    def _check_segments(self, parsed: Any) -> None:
-        """Joined, they no longer show their own checksums."""
-        for path in {self.path.with_name(f"{it.name}.hea") for it in parsed.segments if it.name != GAP and it.n_frames}:
-            segment = WfdbRecord(path)
-            segment.read(range(len(segment.describe().channels)))
-
-    def _parse(self) -> tuple[Any, Header]:
+    def _parse(self) -> _Headers:
         header = _call("read_header", self.path)
-        parts, companions = [header], []
+        parts, starts, companions = [header], [0], []
         if hasattr(header, "segments"):
-            companions = [f"{segment.name}.hea" for segment in header.segments if segment.name != GAP]
+            edges = accumulate((it.n_frames for it in header.segments), initial=0)
+            starts = [start for it, start in zip(header.segments, edges, strict=False) if it.name != GAP]
+            companions = [f"{it.name}.hea" for it in header.segments if it.name != GAP]
             parts = [_call("read_header", self.path.with_name(name)) for name in companions]
         if not parts or not parts[0].signals:
             raise ValueError("the header lists no signals")
@@ -72,7 +74,7 @@ class WfdbRecord(File):
             raise ValueError("a signal's skew is longer than the record")
         require_holdable(frames * max(signal.samples_per_frame for signal in parts[0].signals))
         samples = frames * min(signal.samples_per_frame for signal in parts[0].signals)
-        return header, Header(channels, samples, companions=tuple(dict.fromkeys(companions)))
+        return _Headers(Header(channels, samples, companions=tuple(dict.fromkeys(companions))), parts, starts)
 
 
 def _require_consistent(header: Any, parts: Sequence[Any]) -> None:
@@ -89,11 +91,17 @@ def _require_consistent(header: Any, parts: Sequence[Any]) -> None:
         raise ValueError("its segments differ in a signal's unit. Use each segment as a record of its own")
 
 
-def _require_sum(signal: Any, values: NDArray[np.float64]) -> None:
-    """Of the stored numbers, where the values still tell those."""
-    if signal.checksum and signal.adc_gain and not signal.skew and np.isfinite(values).all():
-        stored = np.rint(values * signal.adc_gain + signal.baseline)
-        require_sum(signal.file_name, int(stored.sum(dtype=np.int64)), signal.checksum)
+def _require_sums(headers: _Headers, channel: int, values: NDArray[np.float64]) -> None:
+    """Of a channel's stored numbers in each part, where its `values` still tell those."""
+    layout = headers.parts[0]
+    for first, part in zip(headers.starts, headers.parts, strict=True):
+        named = (it for it in part.signals if it.name == layout.signals[channel].name)
+        signal = next(named, None) if layout.n_frames == 0 else part.signals[channel]
+        if part.n_frames and signal and signal.checksum and signal.adc_gain and not signal.skew:
+            own = values[first * signal.samples_per_frame : (first + part.n_frames) * signal.samples_per_frame]
+            if np.isfinite(own).all():
+                stored = np.rint(own * signal.adc_gain + signal.baseline)
+                require_sum(signal.file_name, int(stored.sum(dtype=np.int64)), signal.checksum)
 
 
 def _call(function: str, path: Path, **options: object) -> Any:

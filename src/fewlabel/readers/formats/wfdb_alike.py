@@ -56,8 +56,8 @@ class Alike(NamedTuple):
 _kinds: dict[tuple[bytes, ...], Kind | None] = {}
 
 
-def alike(path: Path, parse: Callable[[], tuple[Any, Header]]) -> Alike | None:
-    """None for a record of any other kind. `parse` gives wfdb's reading of its header, and ours."""
+def alike(path: Path, parse: Callable[[], tuple[Header, Sequence[Any], object]]) -> Alike | None:
+    """None for a record of any other kind. `parse` gives our header, and wfdb's for each part."""
     content = _bytes(str(path))
     lines, signals = LINE.findall(content), SIGNAL_LINE.findall(content)
     if not signals or len(signals) != len(lines) - 1:
@@ -69,7 +69,8 @@ def alike(path: Path, parse: Callable[[], tuple[Any, Header]]) -> Alike | None:
     if key not in _kinds:
         if len(_kinds) >= MOST_KINDS:
             _kinds.clear()
-        _kinds[key] = _kind(*parse())
+        header, parts, _ = parse()
+        _kinds[key] = _kind(header, parts[0])
     kind = _kinds[key]
     return Alike(kind, files[0].decode(), checksums) if kind else None
 
@@ -88,10 +89,10 @@ def _bytes(path: str) -> bytes:
         return file.read()
 
 
-def _kind(parsed: Any, header: Header) -> Kind | None:
-    signals = getattr(parsed, "signals", ())
+def _kind(header: Header, parsed: Any) -> Kind | None:
+    signals = parsed.signals
     plain = all(it.format == "16" and it.samples_per_frame == 1 and it.adc_gain and not it.skew for it in signals)
-    if not (signals and plain and parsed.n_frames and len({it.byte_offset for it in signals}) == 1):
+    if not (plain and parsed.n_frames and len({it.byte_offset for it in signals}) == 1):
         return None
     baselines, gains = np.array([(it.baseline, it.adc_gain) for it in signals], dtype=float).T[..., None]
     return Kind(header, baselines, gains, signals[0].byte_offset or 0)

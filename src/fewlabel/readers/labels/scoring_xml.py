@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fewlabel.core.errors import UnusableFile
+from fewlabel.readers.formats.text import whole_text, xml_root
 from fewlabel.readers.labels.found import Span
 from fewlabel.readers.labels.scoring import Scoring, listed
 from fewlabel.readers.labels.stages import EPOCH_SECONDS, code_of, parse_codes, stage_of
@@ -11,12 +12,7 @@ SIGNS = r"PSGAnnotation|CMPStudyConfig|SleepStage|ScoredEvent"
 
 
 def read_xml(path: Path) -> Scoring | None:
-    from defusedxml import ElementTree
-
-    try:
-        root = ElementTree.parse(path).getroot()
-    except (ElementTree.ParseError, LookupError) as error:
-        raise ValueError(error) from None
+    root = xml_root(whole_text(path))
     if stages := [(stage.text or "").strip() for stage in root.iterfind(".//SleepStages/SleepStage")]:
         if (length := float(root.findtext("EpochLength") or EPOCH_SECONDS)) != EPOCH_SECONDS:
             raise UnusableFile(f"other epoch length: {length:g} s, where {EPOCH_SECONDS:g} s is needed")

@@ -1,4 +1,4 @@
-"""Public sets as their publishers lay them out. To add one, write its `Layout` and add a line to a table here."""
+"""Public sets as their publishers lay them out. To add one, write its `Layout` and add a line to `LAYOUTS`."""
 
 from fewlabel.readers.layouts import (
     bach,
@@ -15,17 +15,15 @@ from fewlabel.readers.layouts import (
 from fewlabel.readers.layouts.layout import Layout
 
 LAYOUTS: dict[str, Layout] = {
+    "bach": bach.LAYOUT,
+    "breakhis": breakhis.LAYOUT,
+    "breastpathq": breastpathq.LAYOUT,
     "chapman": chapman.LAYOUT,
     "mitdb": mitdb.LAYOUT,
+    "nct-crc": nct_crc.LAYOUT,
     "ptbxl": ptbxl.LAYOUT,
     "ribeiro": ribeiro.LAYOUT,
     "shhs": sleep.SHHS,
     "sleep-edf": sleep.SLEEP_EDF,
     "uci-har": uci_har.LAYOUT,
-}
-IMAGE_LAYOUTS: dict[str, Layout] = {
-    "bach": bach.LAYOUT,
-    "breakhis": breakhis.LAYOUT,
-    "breastpathq": breastpathq.LAYOUT,
-    "nct-crc": nct_crc.LAYOUT,
 }

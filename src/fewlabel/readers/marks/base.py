@@ -1,19 +1,18 @@
 """What pixel labels look like from above."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fewlabel.core.errors import UnusableFile, UserError
+from fewlabel.core.errors import unusable_as
 from fewlabel.readers.source import Region
 
 UNMARKED = 255
 MOST_CLASSES = 254
+UNUSABLE_MASK, UNUSABLE_DRAWING = "unusable mask", "unusable annotations"
 
 Centres = NDArray[np.float64]  # ascending positions along one axis, in pixels at full resolution
 
@@ -60,7 +59,7 @@ class Marks(ABC):
         columns, rows = slice(*np.searchsorted(xs, [0, frame[0]])), slice(*np.searchsorted(ys, [0, frame[1]]))
         result = np.full((height, width), UNMARKED, np.uint8)
         if result[rows, columns].size:
-            with unusable_as(self.drawn):
+            with unusable_as(UNUSABLE_DRAWING if self.drawn else UNUSABLE_MASK):
                 result[rows, columns] = self._at(xs[columns], ys[rows], frame)
         return result
 
@@ -76,13 +75,3 @@ class NoMarks(Marks):
 
     def _at(self, xs: Centres, ys: Centres, frame: tuple[int, int]) -> NDArray[np.uint8]:
         return np.full((len(ys), len(xs)), UNMARKED, np.uint8)
-
-
-@contextmanager
-def unusable_as(drawn: bool) -> Iterator[None]:
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:  # the decoders raise all kinds on damaged files
-        raise UnusableFile(f"{'unusable annotations' if drawn else 'unusable mask'}: {error}") from None

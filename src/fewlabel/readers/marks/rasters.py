@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fewlabel.core.extras import library
+from fewlabel.readers.formats.tiff import MAGIC, open_tiff
+from fewlabel.readers.formats.tiff_colours import JPEG
 from fewlabel.readers.marks.codes import Codes, coded
 
 MOST_PIXELS = 500_000_000  # decoded at once
 WHOLE_TIFF_PIXELS = 16_000_000
 MOST_PIECES = 5_000_000
-TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-JPEG_COMPRESSIONS = (6, 7, 33007, 34892)
 
 
 class Whole:
@@ -43,7 +42,7 @@ class Pieced:
 
     def __init__(self, path: Path, page: Any) -> None:
         self.path, self.size = path, (page.imagewidth, page.imagelength)
-        self.lossy = page.compression in JPEG_COMPRESSIONS
+        self.lossy = page.compression in JPEG
         self._height, self._width = page.chunks[:2]
         _require_decodable(self._width, self._height)
         self._across = -(-self.size[0] // self._width)
@@ -110,7 +109,7 @@ def open_raster(path: Path) -> Whole | Pieced:
     """The format is told by content, since a renamed JPEG is still one. As for images, EXIF turns nothing."""
     with path.open("rb") as file:
         start = file.read(8)
-    if start.startswith(TIFF_SIGNATURES):
+    if start.startswith(MAGIC):
         return _tiff(path)
     if start.startswith(b"\x93NUMPY"):
         pixels = np.load(path, mmap_mode="r", allow_pickle=False)
@@ -138,8 +137,7 @@ def _picture(path: Path, start: bytes) -> Whole:
 
 
 def _tiff(path: Path) -> Whole | Pieced:
-    library("imagecodecs")
-    with library("tifffile").TiffFile(path) as file:
+    with open_tiff(path) as file:
         series = file.series[0]
         page = series.keyframe
         if series.size != page.size or page.imagedepth > 1 or page.samplesperpixel > 4:
@@ -148,9 +146,7 @@ def _tiff(path: Path) -> Whole | Pieced:
             return Pieced(path, page)
         _require_decodable(page.imagewidth, page.imagelength)
         pixels = page.asarray(maxworkers=1)
-        return Whole(
-            np.moveaxis(pixels, 0, 2) if page.axes[0] == "S" else pixels, page.compression in JPEG_COMPRESSIONS
-        )
+        return Whole(np.moveaxis(pixels, 0, 2) if page.axes[0] == "S" else pixels, page.compression in JPEG)
 
 
 def _require_one_plane(shape: tuple[int, ...]) -> None:

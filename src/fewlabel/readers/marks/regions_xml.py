@@ -5,6 +5,8 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from fewlabel.core.numbers import decimal
+from fewlabel.readers.formats.text import xml_root
 from fewlabel.readers.marks.shapes import UNNAMED, Ring, Shape, without
 
 OUTLINE_TYPES = ("Polygon", "Spline", "Rectangle", "0", "1")  # the others are dots, rulers, arrows and pins
@@ -15,14 +17,7 @@ BACH_SPELLINGS = {"Carcinoma in situ": "In situ carcinoma", "Carcinoma invasive"
 
 
 def shapes(text: str) -> list[Shape]:
-    from defusedxml import DefusedXmlException, ElementTree
-
-    try:
-        root = ElementTree.fromstring(text.lstrip())
-    except DefusedXmlException:
-        raise ValueError("it declares XML entities, which are never expanded. Export it again") from None
-    except ElementTree.ParseError as error:
-        raise ValueError(f"it is not well-formed XML at line {error.position[0]}. Is it cut short?") from None
+    root = xml_root(text)
     if root.tag == "ASAP_Annotations":
         return _asap(root)
     if root.tag == "Annotations" and (not len(root) or root.find("Annotation/Regions") is not None):
@@ -77,8 +72,8 @@ def _ring(kind: str, corners: Iterable[Element]) -> Ring | None:
     """None for a mark that has no area."""
     if kind not in OUTLINE_TYPES + ELLIPSE_TYPES:
         return None
-    try:  # the viewers write decimals as the computer's language does
-        ring = np.array([[float(corner.attrib[axis].replace(",", ".")) for axis in "XY"] for corner in corners])
+    try:
+        ring = np.array([[decimal(corner.attrib[axis]) for axis in "XY"] for corner in corners])
     except (KeyError, ValueError):
         raise ValueError("a corner lacks a number for X or Y. Export it again") from None
     if len(ring) == 2 and kind in ELLIPSE_TYPES:  # opposite corners of its box
