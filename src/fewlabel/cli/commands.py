@@ -25,7 +25,7 @@ from fewlabel.cli.options import (
 from fewlabel.objectives import ADAPTATION
 
 if TYPE_CHECKING:
-    from fewlabel.workflows.run import Findings
+    from fewlabel.workflows.output import Output
 
 __all__ = ["app"]
 
@@ -50,7 +50,7 @@ def _root(
     """The best model that a few labels allow, and a true report on it. New here? Try: fewlabel demo"""
 
 
-def _verdict(found: "Findings") -> str:
+def _verdict(found: "Output") -> str:
     return f"\n{found.verdict}\n\nReport: {found.report}"
 
 
