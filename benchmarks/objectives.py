@@ -6,6 +6,7 @@ image with its views, or a pair of a source and a target window.
 """
 
 import argparse
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -127,20 +128,31 @@ def ours(case, trial):
     loop.train(objective, source, Schedule(steps=10**6, rate=1e-3), monitors=[lambda _: trial.tick()])
 
 
-def measure(index, peer, bfloat16, device):
-    """Samples a second, and peak memory on a GPU."""
-    case, gpu, times = CASES[index], device.type == "cuda", []
-    terms, size = DATA[case.data], case.sizes[gpu]
-    # So many steps let ours decide to compile, as it would in any long run, and be captured again.
-    warm_up = 3 * loop.STEPS_PER_CHECK if gpu and not peer else 10 if gpu else 2
+def timed(device, warm_up, block):
+    """Resume it after each step. It waits for the device after each `block` of them, and returns the steps a second."""
+    yield from range(warm_up)
+    devices.synchronise(device)
+    started, steps = time.perf_counter(), 0
+    while steps < FEWEST_STEPS or time.perf_counter() - started < SECONDS:
+        yield from range(block)
+        devices.synchronise(device)
+        steps += block
+    return steps / (time.perf_counter() - started)
 
-    def tick():
-        times.append(None)
-        if len(times) >= warm_up and (len(times) - warm_up) % (20 if gpu else 1) == 0:
-            devices.synchronise(device)
-            times[-1] = time.perf_counter()
-            if len(times) >= warm_up + FEWEST_STEPS and times[-1] - times[warm_up - 1] > SECONDS:
-                raise Enough
+
+def measure(index, peer, bfloat16, device):
+    """Samples a second, peak memory on a GPU, and samples a second before any compiling."""
+    case, gpu, speeds = CASES[index], device.type == "cuda", []
+    terms, size = DATA[case.data], case.sizes[gpu]
+    block = max(torch.get_num_threads() - 1, 10)  # a loader's workers deliver their batches all at once
+
+    def watch():
+        loop.WORTH_COMPILING = math.inf
+        speeds.append(size * (yield from timed(device, *((block, block) if gpu else (1, 1)))))
+        if gpu and not peer:  # from its next look at the loss, as in any long run
+            loop.WORTH_COMPILING = -1
+            speeds.append(size * (yield from timed(device, loop.STEPS_PER_CHECK + 10, block)))
+        raise Enough
 
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark, devices.has_bfloat16 = True, lambda _: bfloat16
@@ -152,28 +164,31 @@ def measure(index, peer, bfloat16, device):
     y, crop = torch.arange(count) % CLASSES, case.recipe.crop.samples(terms)
     with suppress(Enough):
         (case.peers[peer] if peer else partial(ours, case))(
-            Trial(x, y, size, device, bfloat16, tick, case.encoder, crop)
+            Trial(x, y, size, device, bfloat16, watch().__next__, case.encoder, crop)
         )
-    speed = size * (len(times) - warm_up) / (times[-1] - times[warm_up - 1])
-    return speed, torch.cuda.max_memory_reserved(device) / 1e9 if gpu else None
+    return speeds[-1], torch.cuda.max_memory_reserved(device) / 1e9 if gpu else None, speeds[0]
 
 
 def compare(index, device, bfloat16, rounds):
     def run(peer, low):
-        (speed, on_card), peak = in_new_process(measure, index, peer, low, device)
-        return speed, on_card or peak
+        (speed, on_card, uncompiled), peak = in_new_process(measure, index, peer, low, device)
+        return speed, on_card or peak, uncompiled
 
     case = CASES[index]
     tried = {(peer, low): run(peer, low) for peer in case.peers for low in {False, bfloat16}}
     best = max(tried, key=tried.get)
-    usual = max(speed for (_, low), (speed, _) in tried.items() if not low)
-    turns = [(run(None, bfloat16), run(*best)) for _ in range(rounds)]
-    (own, own_peaks), (theirs, their_peaks) = (zip(*side, strict=True) for side in zip(*turns, strict=True))
+    usual = max(speed for (_, low), (speed, *_) in tried.items() if not low)
+    turns = [(run(*best) if turn else tried[best], run(None, bfloat16)) for turn in range(rounds)]
+    (theirs, their_peaks, _), (own, own_peaks, uncompiled) = (
+        zip(*side, strict=True) for side in zip(*turns, strict=True)
+    )
     ratios, middle = [a / b for a, b in zip(own, theirs, strict=True)], statistics.median(own)
-    goal = f" (goal {case.goal:,})" if case.goal and device.type == "cuda" else ""
+    goal = f"; goal {case.goal:,}" if case.goal else ""
+    on_card = f" (uncompiled {statistics.median(uncompiled):,.0f}{goal})" if device.type == "cuda" else ""
     print(
-        f"| {case.name} | {best[0]}{', bfloat16' * best[1]} | {statistics.median(theirs):,.0f} | {middle:,.0f}{goal} | "
-        f"{spread(ratios)} | {middle / usual:.1f} | {max(their_peaks):.1f}, {max(own_peaks):.1f} |",
+        f"| {case.name} | {best[0]}{', bfloat16' * best[1]} | {statistics.median(theirs):,.0f} | "
+        f"{middle:,.0f}{on_card} | {spread(ratios)} | {middle / usual:.1f} | "
+        f"{max(their_peaks):.1f}, {max(own_peaks):.1f} |",
         flush=True,
     )
 
