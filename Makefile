@@ -20,7 +20,7 @@ checks:
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# One thread for each process. Numba, which aeon uses, would otherwise reset torch's count.
+# One thread for each process. Numba would otherwise reset torch's count.
 pytest:
 	OMP_NUM_THREADS=1 NUMBA_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
@@ -42,7 +42,7 @@ gpu: .venv/.rivals
 	$(if $(DATA),$(BIN)/python benchmarks/accuracy.py "$(DATA)")
 
 # DATA is a folder that holds the sets that docs/figures.md describes.
-accuracy: install
+accuracy: .venv/.rivals
 	$(BIN)/python benchmarks/accuracy.py "$(DATA)"
 	$(BIN)/python benchmarks/suggestions.py "$(DATA)"
 	$(BIN)/python benchmarks/honesty.py

@@ -20,6 +20,9 @@ import torch
 import wfdb
 from generated import FEW_STEPS, write_ecgs
 from running import hardware, in_new_process, seconds_of, spread
+from sklearn.linear_model import RidgeClassifierCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import fewlabel as fl
 from fewlabel.data.recording import Recording
@@ -132,6 +135,21 @@ def rockets(data, scratch):
         own, other = np.array([[seconds_of(*it) for it in jobs] for _ in range(1 + ROUNDS)])[1:].T  # both compile first
         speed = count / np.median(own)
         print(f"MiniRocket, {channels} x {samples}: {speed:,.0f} windows/s, {spread(other / own)} times aeon's")
+
+    rng = np.random.default_rng(0)
+    cycles = rng.integers(8, 11, 2200)
+    phase = cycles[:, None, None] * np.arange(128) / 128 + rng.random((2200, 3, 1))
+    x = (np.sin(2 * np.pi * phase) + rng.normal(0, 2, phase.shape)).astype(np.float32)
+    ours = MiniRocket(Standardise(3, own_level=False), 128, 10_000)
+    ours.draw(torch.from_numpy(x[:200]), 0)
+    for name, features in (
+        ("ours", ours(torch.from_numpy(x))),
+        ("aeon's", Theirs(random_state=0).fit(x[:200]).transform(x)),
+    ):
+        model = make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(0, 5, 11))).fit(
+            features[:200], cycles[:200]
+        )
+        print(f"Accuracy on three faint tones, {name}: {model.score(features[200:], cycles[200:]):.3f}")
 
 
 def main():

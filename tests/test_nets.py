@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from aeon.transformations.collection.convolution_based import MiniRocket as AeonMiniRocket
 from helpers import encoder_and_views, tones
 from sklearn.linear_model import RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
@@ -82,19 +81,18 @@ def test_minirocket_agrees_with_plain_dilated_convolutions(stride):
     torch.testing.assert_close((rocket(x) + 1) / 2, torch.stack(expected, dim=1))
 
 
-def test_minirocket_is_as_accurate_as_aeons():
+def test_minirocket_tells_faint_tones_apart_which_their_samples_do_not():
     rng = np.random.default_rng(0)
     label = rng.integers(3, size=700)
     x = tones(8 + label, channels=3) + rng.normal(0, 2, (700, 3, 128)).astype(np.float32)
     ours = rocket_for(torch.from_numpy(x[:200]), 2000)(torch.from_numpy(x)).numpy()
-    theirs = AeonMiniRocket(n_kernels=2000, random_state=0).fit(x[:200]).transform(x)
 
     def accuracy(features):
         model = make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(0, 5, 11)))
         return model.fit(features[:200], label[:200]).score(features[200:], label[200:])
 
-    assert 0.45 < accuracy(theirs) < 0.97, "the task must be able to tell the two apart"
-    assert accuracy(ours) > accuracy(theirs) - 0.04
+    assert accuracy(x.reshape(700, -1)) < 0.45
+    assert accuracy(ours) > 0.88
 
 
 @pytest.mark.parametrize("chance", [0.1, 0.5])

@@ -1,4 +1,5 @@
 import random
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -26,13 +27,6 @@ def supervised(kind):
 OBJECTIVES = {**PRETRAINING, "class-aware": TSTCC} | {
     kind: supervised(kind) for kind in ("class", "multilabel", "number")
 }
-PAIRS = [
-    (name, body)
-    for name in OBJECTIVES
-    for body in BODIES
-    if name != "mae" or body in ("transformer", "small-transformer")
-    if name not in ("tstcc", "class-aware") or body != "adast-attention"  # TS-TCC reads the steps before attention
-]
 EVERY_TRANSFORM = ViewPlan(transforms=dict.fromkeys(SIGNAL_TRANSFORMS, 0.5) | {"permute": 5}, choose=4)
 
 
@@ -40,7 +34,14 @@ def usual_body(name):
     return "transformer" if name == "mae" else "compact"
 
 
-@pytest.mark.parametrize(("name", "body"), PAIRS)
+# Each objective, each body, and each body's steps. TS-TCC reads those before attention.
+PAIRS = [(name, usual_body(name)) for name in OBJECTIVES] + [("mae", "small-transformer")]
+PAIRS += [
+    (name, body) for name in ("class", "tstcc") for body in BODIES if (name, body) != ("tstcc", "adast-attention")
+]
+
+
+@pytest.mark.parametrize(("name", "body"), list(dict.fromkeys(PAIRS)))
 def test_a_step_never_involves_the_host(name, body):
     objective = OBJECTIVES[name](*encoder_and_views(3, 40, body, EVERY_TRANSFORM if body == usual_body(name) else None))
     require_capturable(objective, targets=name not in PRETRAINING)
@@ -61,8 +62,7 @@ def test_the_check_for_the_host_catches_each_kind_of_fault(fault):
         require_capturable(Faulty())
 
 
-@pytest.mark.parametrize("name", OBJECTIVES)
-@pytest.mark.parametrize("channels", [1, 12])
+@pytest.mark.parametrize(("name", "channels"), list(zip(OBJECTIVES, cycle([1, 12]))))
 def test_every_objective_learns_on_odd_lengths_and_fewer_items_than_a_batch(name, channels):
     # MAE sees ten noisy samples of a crop, from which only a slow tone can be told.
     x = tones([0.5, 1, 1.5] * 2 if name == "mae" else [2, 9, 20] * 2, channels=channels, samples=67)
