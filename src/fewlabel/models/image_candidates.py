@@ -70,8 +70,8 @@ class ImageCandidates:
                 f"{name}_probe",
                 Candidate(f"{self._title(name)}, {probe}", fit, blended=name != "random" or len(names) == 1),
             )
-        if whole := self._whole(names):
-            fit = partial(self._probe_whole, whole, min(turns.get("imagenet", 1), WHOLE_TURNS))
+        if self._probes_whole(names):
+            fit = partial(self._probe_whole, min(turns["imagenet"], WHOLE_TURNS))
             yield "imagenet_whole_probe", Candidate(f"{self._title('imagenet')}, last stage, linear probe", fit)
         chosen = planner.decide("trained_starts", partial(self._worth_training, benches))
         tunes = not data.of_slides and planner.decide("fine_tune", partial(self._affords_tuning, benches[self.own]))
@@ -123,25 +123,18 @@ class ImageCandidates:
                 return attend(bench, start, bench.settings.attention_steps, title)
             return bench.probe(start, title)
 
-    def _whole(self, names: tuple[StartName, ...]) -> Architecture | None:
+    def _probes_whole(self, names: tuple[StartName, ...]) -> bool:
         """ImageNet's network as most people probe it, where ours is cut short. It depends less on stain and scanner."""
         data = self.bench.development
         if "imagenet" not in names or data.of_slides or data.task.kind == "mask":
-            return None
-        cut = self._frozen(self._bench("imagenet"), stages=1)
-        return (
-            cut.model_copy(update={"sight": cut.sight.model_copy(update={"depth": None})})
-            if cut.sight and cut.sight.depth
-            else None
-        )
+            return False
+        sight = self._bench("imagenet").architecture.sight
+        return bool(sight and sight.depth)
 
-    def _probe_whole(self, architecture: Architecture, turns: int, _: Budgeted, title: str) -> Fitted:
-        assert architecture.sight
+    def _probe_whole(self, turns: int, _: Budgeted, title: str) -> Fitted:
         bench = self._bench("imagenet")
         with bench.planner.once():
-            return bench.probe(
-                bench.untrained(architecture.replaced(sight=architecture.sight.replaced(turns=turns))), title
-            )
+            return bench.probe(bench.untrained(self._frozen(bench, stages=1, depth=None, turns=turns)), title)
 
     def _frozen(self, bench: Budgeted, **changes: Any) -> Architecture:
         """Middle stages describe texture better than the last, which ImageNet has narrowed to its own classes."""
@@ -149,7 +142,7 @@ class ImageCandidates:
         assert own.sight is not None
         rooted = data.task.kind != "number" and not data.of_slides
         usual = {"side": bench.settings.probe_size, "stages": PROBED_STAGES, "rooted": rooted}
-        sight = own.sight.replaced(**usual | changes)
+        sight = own.sight.model_copy(update=usual | changes)
         return own.replaced(sight=sight, crop=sight.side, pooling=data.pooling)
 
     def _pass_seconds(self, name: StartName, side: int | None = None) -> float:
@@ -204,7 +197,7 @@ class ImageCandidates:
         costs = {
             name: self._pass_seconds(name) * (1 / self.bench.planner.repeats + (name == self.own)) for name in names
         }
-        if self._whole(names):
+        if self._probes_whole(names):
             costs["imagenet"] += self._pass_seconds("imagenet") / self.bench.planner.repeats
         seconds = self.bench.planner.seconds_for("probe") - sum(costs.values())
         while growing := [it for it in names if turns[it] < MOST_TURNS and (it != "random" or it == self.own)]:
@@ -223,7 +216,7 @@ class ImageCandidates:
         own = self._pass_seconds(self.own) * turns.get(self.own, 1)
         if not turns:
             return 2 * own * (share + (1 - share) / data.folds)
-        whole = self._pass_seconds("imagenet") * min(turns.get("imagenet", 1), WHOLE_TURNS) if self._whole(names) else 0
+        whole = self._probes_whole(names) and self._pass_seconds("imagenet") * min(turns["imagenet"], WHOLE_TURNS)
         return own + share * (whole + sum(self._pass_seconds(name) * count for name, count in turns.items()))
 
     def _worth_training(self, benches: dict[StartName, Budgeted]) -> tuple[StartName, ...]:

@@ -72,11 +72,9 @@ def synchronise(device: torch.device) -> None:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch inside the block, and give the caller's random state back after it."""
-    cards = [device.index] if device.type == "cuda" else []
-    with torch.random.fork_rng(cards):
+    with torch.random.fork_rng([device.index] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
-        for card in cards:
-            torch.cuda.default_generators[card].manual_seed(seed)
+        generator_of(device).manual_seed(seed)
         yield
 
 
