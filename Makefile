@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test checks pytest bench gpu accuracy robustness
+.PHONY: install browser demo test checks pytest bench gpu accuracy robustness
 
 install: .venv/.everything
 
@@ -11,8 +11,17 @@ demo: .venv/.product
 # Without cached bytecode, every process that a test starts would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-test: install
+test:
+	$(MAKE) --jobs=2 install browser
 	$(MAKE) --jobs=2 checks pytest
+
+# For the tests of the pages, which skip without one. It is installed only as root, so nobody is asked for a password.
+BROWSERS := chromium chromium-browser google-chrome chromium-headless-shell
+browser:
+ifeq ($(strip $(foreach it,$(BROWSERS),$(shell command -v $(it)))),)
+	-if [ "$$(id -u)" = 0 ] && command -v apt-get; then apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qq --yes --no-install-recommends chromium-headless-shell; fi
+endif
 
 checks:
 	$(BIN)/ruff check .

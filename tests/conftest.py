@@ -2,9 +2,9 @@ from importlib import import_module
 
 import pytest
 import torch
+from browser import browser, readable  # noqa: F401
 from helpers import QUICK, cli, quick_fit, tone_cohort
 
-from fewlabel.report.figures import STYLE
 from fewlabel.workflows.simulate import simulate_cohort
 
 
@@ -18,14 +18,6 @@ def _own_cache_and_no_telemetry(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEWLABEL_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("ORT_DISABLE_TELEMETRY", "1")
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _no_layout_of_plots():
-    """It takes most of a small run's time. The commands that run in a process of their own still do it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(STYLE, "figure.constrained_layout.use", False)
         yield
 
 

@@ -123,7 +123,7 @@ def write_edf(path, values, *, rate=64, name="EEG C4-M1", annotations=()):
 def page_text(path):
     """The page, with the text of its plots."""
     page = path.read_text()
-    return re.sub(r'base64,([^"]+)', lambda match: base64.b64decode(match[1]).decode(), page)
+    return re.sub(r'(xml;)?base64,([^"]+)', lambda match: base64.b64decode(match[2]).decode() if match[1] else "", page)
 
 
 def assert_exports(module, x, folder):

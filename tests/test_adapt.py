@@ -145,7 +145,7 @@ def test_a_number_is_adapted_too(tmp_path):
     assert fl.evaluate(run, cohort(1), out=tmp_path / "out", quiet=True).results["drop"]["difference"]["mae"]["low"]
 
 
-def test_the_command_finds_the_source_and_keeps_a_new_devices_channel(tmp_path):
+def test_the_command_finds_the_source_and_keeps_a_new_devices_channel(tmp_path, readable):
     def nights(folder, name, seeds):
         rows = []
         for seed in seeds:
@@ -196,6 +196,7 @@ def test_the_command_finds_the_source_and_keeps_a_new_devices_channel(tmp_path):
     with pytest.raises(fl.UserError, match="only 0 of the 12"):
         fl.adapt(tmp_path / "run", tmp_path / "band", source=tmp_path / "others", **options)
     assert fl.adapt(tmp_path / "run", tmp_path / "band", source=tmp_path / "archive", **options).finished
+    readable(tmp_path / "adapted/report.html")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`cluster`: k-means, the elbow, representative samples, and the command on signals and slides."""
 
 import json
+import re
 import shutil
 import sys
 from dataclasses import replace
@@ -184,7 +185,7 @@ def test_what_the_model_set_aside_is_assigned_but_never_sampled(tone_run, encode
     assert not (tmp_path / "test").exists()
 
 
-def test_a_long_recording_goes_by_window_and_spans_only_lend_their_labels(encoder, tmp_path, monkeypatch):
+def test_a_long_recording_goes_by_window_and_spans_only_lend_their_labels(encoder, tmp_path, monkeypatch, readable):
     monkeypatch.setattr(cluster_examples, "MOST_PICTURES", 2)
     kinds = np.repeat([0, 2, 1], [8, 6, 4])
     pd.DataFrame(np.hstack(alike(kinds)).T, columns=["a", "b"]).to_csv(tmp_path / "night.csv", index=False)
@@ -196,10 +197,11 @@ def test_a_long_recording_goes_by_window_and_spans_only_lend_their_labels(encode
     assert table["label"].tolist() == ["slow"] * 3 + [""] * 5 + ["fast"] * 6 + [""] * 4
     assert [row["labels"] for row in found.results["clusters"]] == [None] * 3  # they are one person's
     page = found.examples.read_text()
-    assert (page.count("data:image/png"), page.count("data:image/svg")) == (2, 1)
+    assert (page.count("<figure><img"), re.findall("<li.*?>(.*?)<", page)) == (2, ["1", "2", "3", "fast", "slow"])
+    readable(found.report, found.examples)
 
 
-def test_slides_are_clustered_mapped_searched_and_embedded_by_tile(tmp_path):
+def test_slides_are_clustered_mapped_searched_and_embedded_by_tile(tmp_path, readable):
     tifffile = pytest.importorskip("tifffile")
     pytest.importorskip("timm")
     data, stains = tmp_path / "slides", np.array([(235, 140, 190), (70, 30, 140)])
@@ -242,3 +244,4 @@ def test_slides_are_clustered_mapped_searched_and_embedded_by_tile(tmp_path):
     whole, tiled = fl.embed(model, data, **QUIET), fl.embed(model, data, timeline=True, out=tmp_path / "e.npz", **QUIET)
     np.testing.assert_allclose(whole.vectors, tiled.vectors.reshape(2, 32, -1).mean(1), rtol=1e-4, atol=1e-5)
     assert np.load(tmp_path / "e.npz")["x"].tolist() == table["x"].tolist()
+    readable(found.examples)

@@ -30,7 +30,7 @@ def macro_scores(predictions, sheet, classes):
     return np.array([oracle.roc_auc_score(truth, probabilities), oracle.f1_score(truth, chosen, average="macro")])
 
 
-def test_the_command_scores_shared_classes_and_leaves_out_whom_the_model_saw(ecgs, ecg_run, tmp_path):
+def test_the_command_scores_shared_classes_and_leaves_out_whom_the_model_saw(ecgs, ecg_run, tmp_path, readable):
     data, home = tmp_path / "data", pd.read_csv(ecgs / "labels.csv")
     simulate_cohort(data, labelled=0, unlabelled=0, tested=40, seed=5)
     sheet = pd.read_csv(data / "labels.csv")[["file", "patient", "label"]].assign(
@@ -76,6 +76,7 @@ def test_the_command_scores_shared_classes_and_leaves_out_whom_the_model_saw(ecg
     assert results["shift"]["shifted"] is False
     assert 0 < results["shift"]["overlap"] <= 1
     assert "secret" not in page_text(out / "report.html") + json.dumps(results)
+    readable(out / "report.html")
 
 
 def test_items_of_other_classes_are_not_scored_and_a_model_alone_has_no_drop(tone_run, tmp_path):

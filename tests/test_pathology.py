@@ -76,7 +76,7 @@ def slide_run(tmp_path_factory):
         return fl.demo(tmp_path_factory.mktemp("runs") / "demo", tissue=True, device="cpu", quiet=True)
 
 
-def test_patches_are_classified_and_the_model_repeats_itself_on_another_format(patch_run, patches, tmp_path):
+def test_patches_are_classified_and_the_model_repeats_itself_on_another_format(patch_run, patches, tmp_path, readable):
     results, tested = patch_run.results, pd.read_csv(patch_run.folder / "predictions.csv")
     assert list(results["candidates"]) == [
         "texture",
@@ -90,6 +90,7 @@ def test_patches_are_classified_and_the_model_repeats_itself_on_another_format(p
         write_image((tmp_path / file).with_suffix(".tif"), Image.open(patches / file).convert("RGBA"))
     again = fl.predict(patch_run.folder, tmp_path, quiet=True)
     np.testing.assert_allclose(again.filter(like="p_"), tested.filter(like="p_"), atol=1e-4)
+    readable(patch_run.examples)
 
 
 @pytest.mark.parametrize("name", ["patch_run", "mask_run", "slide_run"])
@@ -128,7 +129,7 @@ def test_a_count_is_predicted(patches, tmp_path):
     assert results["test"]["mae"]["value"] < 0.6 * results["constant"]["mae"]
 
 
-def test_masks_are_learnt_written_and_scored_elsewhere(mask_run, patches, tmp_path):
+def test_masks_are_learnt_written_and_scored_elsewhere(mask_run, patches, tmp_path, readable):
     tested = pd.read_csv(mask_run.folder / "predictions.csv")
     found = np.array([Image.open(mask_run.folder / it) for it in tested["prediction"]])
     truth = np.array([Image.open(patches / it.replace("images", "masks")) for it in tested["file"]])
@@ -146,9 +147,10 @@ def test_masks_are_learnt_written_and_scored_elsewhere(mask_run, patches, tmp_pa
     assert "IoU" in page_text(evaluated.report)
     with pytest.raises(fl.UserError, match="not on pixels or whole slides"):
         fl.adapt(mask_run.folder, tmp_path / "large", out=tmp_path / "adapted")
+    readable(mask_run.report, mask_run.examples)
 
 
-def test_labels_on_slides_alone_give_a_heat_map_that_finds_the_lesion(slide_run):
+def test_labels_on_slides_alone_give_a_heat_map_that_finds_the_lesion(slide_run, readable):
     assert slide_run.results["simulated"]
     assert slide_run.results["test"]["macro_auroc"]["value"] > 0.9
     hits = []
@@ -161,6 +163,7 @@ def test_labels_on_slides_alone_give_a_heat_map_that_finds_the_lesion(slide_run)
         ]
     assert hits == [True] * 4
     assert len(list(slide_run.folder.glob("test-maps/*.png"))) == 8
+    readable(slide_run.examples)
 
 
 def test_a_patients_slides_share_one_answer_if_the_label_is_theirs(slide_run, tmp_path):

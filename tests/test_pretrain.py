@@ -113,12 +113,13 @@ def test_pretraining_depends_on_no_label_and_no_test_patient(tmp_path):
     assert a == b != c
 
 
-def test_fit_inherits_the_encoders_split_whatever_its_own_seed(encoder, tmp_path):
+def test_fit_inherits_the_encoders_split_whatever_its_own_seed(encoder, tmp_path, readable):
     run = quick_fit(cohort(), tmp_path, encoder=encoder.folder, seed=7)
     assert patients_tested(run) == patients_tested(encoder) != set()
     assert "could not be checked" not in run.verdict
     shared = [encoder.report, encoder.folder / "results.json", encoder.folder / "encoder/encoder.json"]
     assert "person" not in "".join(map(page_text, shared))
+    readable(encoder.report)
 
 
 def test_nobody_whom_the_encoder_saw_is_scored(encoder, tmp_path):

@@ -60,7 +60,7 @@ def test_each_patient_is_guessed_by_a_fit_without_them():
         assert shift_module._from_the_others(kernel)[held] @ y == pytest.approx(expected[0])
 
 
-def test_a_gain_error_is_a_shift_and_the_maps_seed_changes_no_verdict(tmp_path):
+def test_a_gain_error_is_a_shift_and_the_maps_seed_changes_no_verdict(tmp_path, readable):
     cohorts = (
         tone_cohort(0, people="secret", count=90, domain=list("xy" * 45)),
         tone_cohort(1, people="secret", count=45, gain=2),
@@ -79,6 +79,7 @@ def test_a_gain_error_is_a_shift_and_the_maps_seed_changes_no_verdict(tmp_path):
     assert pd.read_csv(first.folder / "map.csv")["cohort"].value_counts().to_dict() == {"A": 45, "B": 45}
     assert set(pd.read_csv(first.folder / "map.csv")["label"]) == {"low", "mid", "high"}
     assert all(f"By {it}" in page_text(first.examples) for it in ("cohort", "domain", "patient", "label"))
+    readable(first.report, first.examples)
 
 
 def test_format_rate_unit_and_order_are_no_shift_but_a_dead_channel_and_hum_are_named(tmp_path):

@@ -152,7 +152,7 @@ def test_wake_is_trimmed_for_training_and_scoring_but_never_in_a_prediction(nigh
     assert len(fl.predict(run.folder, nights, quiet=True)) == 6 * 40
 
 
-def test_a_sleep_report_has_kappa_and_each_nights_agreement_but_names_no_night(nights, sleep_run):
+def test_a_sleep_report_has_kappa_and_each_nights_agreement_but_names_no_night(nights, sleep_run, readable):
     truth = fl.load(nights).table.assign(file=lambda it: it["file"].str.removesuffix(".edf"))
     scored = pd.read_csv(sleep_run.folder / "predictions.csv").merge(truth, on=["file", "start", "end"])
     results = sleep_run.results
@@ -168,9 +168,8 @@ def test_a_sleep_report_has_kappa_and_each_nights_agreement_but_names_no_night(n
     assert results["sleep"]["efficiency"]["mae"]["value"] == pytest.approx(errors.abs().mean() * 100 / 20)
     assert "Cohen's kappa is" in sleep_run.verdict
     assert "secret" not in page_text(sleep_run.report) + (sleep_run.folder / "results.json").read_text()
-    assert all(
-        text in page_text(sleep_run.examples) for text in ("secret0", "Each test night", "Minutes from the start")
-    )
+    assert all(text in page_text(sleep_run.examples) for text in ("secret0", "Each test night", "Minutes<"))
+    readable(sleep_run.report, sleep_run.examples)
 
 
 def test_the_verdict_names_the_classes_that_no_test_patient_has(sleep_run):
@@ -187,7 +186,7 @@ def test_predict_gives_a_timeline_that_agrees_with_fit_and_draws_it(nights, slee
     assert list(table)[:4] == ["file", "start", "end", "prediction"]
     assert table["start"].tolist() == list(range(0, 1200, 30)) * 6
     np.testing.assert_allclose(table.filter(like="p_")[:120], tested.filter(like="p_"), atol=1e-5)
-    assert page_text(tmp_path / "p.html").count("Minutes from the start") == 6
+    assert (tmp_path / "p.html").read_text().count("Minutes") == 6
 
     rows = pd.DataFrame({"file": ["secret1", "secret0", "secret0"], "start": [60, 5000, 0], "end": [90, 5030, 240]})
     listed = fl.predict(sleep_run.folder, nights, rows=rows, out=tmp_path / "p.csv", quiet=True)

@@ -54,7 +54,9 @@ def pretrainings(monkeypatch):
     return sources
 
 
-def test_a_study_pretrains_each_encoder_once_and_resumes_to_the_same_table(tmp_path, pretrainings, monkeypatch):
+def test_a_study_pretrains_each_encoder_once_and_resumes_to_the_same_table(
+    tmp_path, pretrainings, monkeypatch, readable
+):
     output, table = study(RECIPE, cohort(), tmp_path)
     assert len(pretrainings) == 2
     f1 = table[table["metric"].eq("macro_f1") & table["grid"].eq("main")].set_index(
@@ -90,6 +92,7 @@ def test_a_study_pretrains_each_encoder_once_and_resumes_to_the_same_table(tmp_p
     pd.testing.assert_frame_equal(study(RECIPE, cohort(), tmp_path / "b")[1], table)
     assert len(pretrainings) == 4
     assert len(calls) == 12 + 1  # the two methods share their four controls, and the second grid is a part of the first
+    readable(output.report)
 
 
 def test_sources_sizes_and_strengths_each_make_an_encoder_and_other_sets_are_scored_on_shared_classes(
@@ -141,7 +144,7 @@ def test_a_held_out_patients_unlabelled_recording_is_withheld_too(tmp_path, pret
     assert len(pretrainings[0].pool) == 9
 
 
-def test_long_names_numbers_beside_classes_and_a_setting_given_twice_are_all_reported(tmp_path):
+def test_long_names_numbers_beside_classes_and_a_setting_given_twice_are_all_reported(tmp_path, readable):
     names = [f"second degree atrioventricular block type {kind}" for kind in ("I", "II", "III")]
     sets = {"classes": cohort(names=names), "numbers": cohort(1, (0.5, 1.5, 2.5), "other")}
     output, table = study('[grids.a]\nprotocol = "random"\nencoder = ["", "compact"]\ntest_on = "sets"', sets, tmp_path)
@@ -149,6 +152,7 @@ def test_long_names_numbers_beside_classes_and_a_setting_given_twice_are_all_rep
         [it, it] for it in sets
     ]
     assert all(text in page_text(output.report) for text in (*names, "Test macro F1", "Test mean absolute error"))
+    readable(output.report)
 
 
 def test_what_a_users_file_states_holds_for_every_kind_of_signal(tmp_path):

@@ -57,7 +57,7 @@ def test_a_test_part_is_drawn_kept_from_and_written_down(tone_run, tmp_path, cap
     assert sorted([*sheet["row"], *rest["row"]]) == list(range(60))
 
 
-def test_the_filled_sheet_goes_to_fit_which_pretrains_no_more(ecg_run, ecgs, quick_settings, tmp_path):
+def test_the_filled_sheet_goes_to_fit_which_pretrains_no_more(ecg_run, ecgs, quick_settings, tmp_path, readable):
     out, given = tmp_path / "next.csv", pd.read_csv(ecgs / "labels.csv", dtype=str)
     arguments = "suggest", ecg_run, ecgs, "--labels", ecgs / "labels.csv", "--count", 6, "--out", out
     assert cli(*arguments).returncode == 0
@@ -78,6 +78,7 @@ def test_the_filled_sheet_goes_to_fit_which_pretrains_no_more(ecg_run, ecgs, qui
     filled_in = fl.load(ecgs, [ecgs / "labels.csv", out]).table
     assert filled_in["label"].ne("").sum() == given["label"].count() + 6
     assert "Pretraining" not in after["curves"]
+    readable(tmp_path / "next-items.html")
 
 
 @pytest.mark.parametrize(("count", "message"), [(0, "from 1 to"), (10**6, "from 1 to"), (61, "Only 60 items")])

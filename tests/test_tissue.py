@@ -138,7 +138,7 @@ def test_tiles_are_painted_where_they_lie(tmp_path):
     assert shown.size == (30, 25)
 
 
-def test_inspect_lists_each_images_problem_and_draws_the_slides(tmp_path):
+def test_inspect_lists_each_images_problem_and_draws_the_slides(tmp_path, readable):
     data, out = tmp_path / "data", tmp_path / "x.csv"
     speck = filled(600, 600)
     speck[:28, :56] = PINK
@@ -161,6 +161,7 @@ def test_inspect_lists_each_images_problem_and_draws_the_slides(tmp_path):
     assert (page.count("<img"), "<b>" in page, "&lt;b&gt;.tif" in page) == (3, False, True)
     stated = fl.inspect(data / "unscaled.svs", mpp=4, size=28, quiet=True).files.iloc[0]
     assert (stated["problem"], stated["tiles"]) == ("", files.loc["<b>.tif", "tiles"])
+    readable(tmp_path / "x.tissue.html")
 
 
 def test_inspect_keeps_a_page_that_is_not_its_own(tmp_path):

@@ -26,7 +26,6 @@ from .workflows.predict import load_model as load_model
 from .workflows.predict import predict as predict
 from .workflows.pretrain import pretrain as pretrain
 from .workflows.register import register as register
-from .workflows.run import Findings as Findings
 from .workflows.run import Run as Run
 from .workflows.sheet import sheet as sheet
 from .workflows.shift import shift as shift

@@ -18,12 +18,25 @@ MOST_ANNOTATIONS = 2_000  # more are written as detections, QuPath's light objec
 BAND_PIXELS = 16_000_000  # traced at once; contourpy takes about 30 bytes for each
 TALLEST_KEPT_WHOLE = 256  # mask rows: a taller region is cut where two bands meet
 
+# Okabe and Ito's palette for the colour-blind, with a lighter green, which tritanopes can tell from the blue.
+DISTINCT_COLOURS = (
+    (0, 114, 178),
+    (230, 159, 0),
+    (60, 170, 110),
+    (213, 94, 0),
+    (86, 180, 233),
+    (204, 121, 167),
+    (28, 36, 48),
+)
+
 Rings = list[NDArray[np.float64]]  # an outline and its holes, each (corners, 2) and closed
 
 
 def colour_of(index: int) -> tuple[int, int, int]:
-    """The colour of a class or cluster. Steps of the golden ratio keep near indexes far apart in hue."""
-    hue = (0.6 + index * (math.sqrt(5) - 1) / 2) % 1
+    """The colour of a class or cluster. Past the first few, steps of the golden ratio keep near ones apart in hue."""
+    if index < len(DISTINCT_COLOURS):
+        return DISTINCT_COLOURS[index]
+    hue = (0.19 + index * (math.sqrt(5) - 1) / 2) % 1
     saturation, value = ((0.85, 0.85), (0.55, 1.0), (0.95, 0.55), (0.45, 0.7))[index // 5 % 4]
     red, green, blue = (round(255 * level) for level in colorsys.hsv_to_rgb(hue, saturation, value))
     return red, green, blue

@@ -5,8 +5,8 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
+import scipy  # its parts load on use
 from numpy.typing import NDArray
-from scipy.stats import kendalltau
 
 from fewlabel.data.task import Task
 from fewlabel.measure import metrics
@@ -42,7 +42,7 @@ def tidy_scores(
     bootstrap = Bootstrap(patients)
     rows: list[Figures] = [{"metric": name, **it} for name, it in all_scores(task, plain, bootstrap).items()]
     if task.kind == "number":
-        tau = kendalltau(plain.truth[:, 0], plain.values[:, 0]).statistic if len(patients) > 1 else np.nan
+        tau = scipy.stats.kendalltau(plain.truth[:, 0], plain.values[:, 0]).statistic if len(patients) > 1 else np.nan
         return [*rows, {"metric": "kendall_tau", "value": None if np.isnan(tau) else float(tau)}]
     if task.kind == "mask":
         by_mask = by_mask_class(tuple(classes), plain, bootstrap)

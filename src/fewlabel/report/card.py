@@ -7,14 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from fewlabel import __version__
 from fewlabel.core.progress import printable
 from fewlabel.models.model import Model
 from fewlabel.readers.labels.beats import BEFORE
 from fewlabel.report.findings import findings
-from fewlabel.report.verdict import METRIC_NAMES, interval, number
+from fewlabel.report.page import PAGES
 
 NOTICE = (
     "This model is for research. It is not a medical device, and no regulator has assessed it. Do not use it to "
@@ -50,17 +48,7 @@ def metadata(model: Model, signature: Signature) -> dict[str, str]:
 
 def card(model: Model, signature: Signature, results: dict[str, Any] | None, file: str) -> str:
     """For the ONNX `file` of that name. `results` are the run's, which hold nothing about any one patient."""
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("fewlabel.report"), undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
-    pages.filters |= {
-        "text": _as_text,
-        "repr": repr,
-        "number": number,
-        "interval": interval,
-        "thousands": "{:,}".format,
-    }
-    text = pages.get_template("card.md").render(
+    text = PAGES.get_template("card.md").render(
         model=model,
         file=file,
         notice=NOTICE,
@@ -68,7 +56,6 @@ def card(model: Model, signature: Signature, results: dict[str, Any] | None, fil
         explained=_explained(model, signature),
         results=results,
         findings=findings(results) if results else [],
-        names=METRIC_NAMES,
         before_peak=_before_peak(model),
     )
     return _sealed(text)
@@ -87,6 +74,9 @@ def _sealed(text: str) -> str:
 
 def _as_text(value: object) -> str:
     return MARKUP.sub(r"\\\g<0>", printable(str(value)).replace("\n", " "))
+
+
+PAGES.filters |= {"text": _as_text, "repr": repr}
 
 
 def _explained(model: Model, signature: Signature) -> list[tuple[str, str, str]]:

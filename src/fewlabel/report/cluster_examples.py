@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
-
 from fewlabel.core.errors import some
-from fewlabel.core.files import atomic
 from fewlabel.data.contract import Contract
 from fewlabel.data.part import Part
 from fewlabel.data.windows import Rows
-from fewlabel.report.cluster_maps import Maps, caption, colour
+from fewlabel.report.exhibits import Topic
 from fewlabel.report.page import write_page
-from fewlabel.report.thumbnails import pixels, tiles, traces
+from fewlabel.report.pictures import write_png
+from fewlabel.report.strips import trace
+from fewlabel.report.thumbnails import pixels, signals, tiles
+from fewlabel.report.wording import caption
 
 MOST_PICTURES = 3000
 MOST_WHOLE_SIZE = 800  # pictures; more are drawn at half the size
@@ -28,7 +28,7 @@ class Gallery(NamedTuple):
 
 
 def write_cluster_examples(
-    path: Path, part: Part, contract: Contract, rows: Rows, turn: Rows, maps: Sequence[Maps]
+    path: Path, part: Part, contract: Contract, rows: Rows, turn: Rows, maps: Sequence[Topic]
 ) -> None:
     """`part` has a `cluster` column. `rows` are in turns: each cluster's most central, then each one's next."""
     table, images = part.table, contract.is_image
@@ -36,10 +36,11 @@ def write_cluster_examples(
     each = max(count for count in (1, 2, 4, across) if count == 1 or count * len(sizes) <= MOST_PICTURES)
     rows = rows[turn < each][:MOST_PICTURES]
     shrink = 1 if len(rows) <= MOST_WHOLE_SIZE else 2
-    size = TRACE_PX[0] // shrink, TRACE_PX[1] // shrink
-    pictures = (
-        tiles(part, rows, contract, TILE_PX // shrink) if images else traces(part, rows, contract, MOST_CHANNELS, size)
-    )
+    if images:
+        pictures = tiles(part, rows, contract, TILE_PX // shrink)
+    else:
+        width, height = (it // shrink for it in TRACE_PX)
+        pictures = [trace(it, width, height) for it in signals(part, rows, contract, MOST_CHANNELS)]
     galleries: dict[int, Gallery] = {}
     for item, image in zip(table.iloc[rows].to_dict("records"), pictures, strict=True):
         number = item["cluster"]
@@ -50,11 +51,9 @@ def write_cluster_examples(
         galleries=list(galleries.values()),
         clusters=len(sizes),
         each=each,
-        across=across,
+        share=each / across,
         channels="" if images else some(contract.channels[:MOST_CHANNELS]),
-        all_maps=maps,
-        colour=colour,
-        simulated=False,
+        topics=maps,
     )
 
 
@@ -62,6 +61,5 @@ def write_patches(folder: Path, part: Part, rows: Rows, contract: Contract) -> l
     """Save those tiles as the model sees them, and give their files' names."""
     names = [f"{number:0{len(str(len(rows)))}}.png" for number in range(1, len(rows) + 1)]
     for row, name in sorted(zip(rows, names, strict=True)):
-        with atomic(folder / name) as scratch:
-            Image.fromarray(pixels(part, row, contract)).save(scratch, "PNG")
+        write_png(folder / name, pixels(part, row, contract))
     return names

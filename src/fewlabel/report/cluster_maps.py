@@ -1,58 +1,31 @@
 """Where each cluster lies: over slides, and along long recordings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from PIL import Image
+from scipy.spatial import KDTree
 
-from fewlabel.core.files import atomic
 from fewlabel.core.geojson import colour_of, write_tiles
 from fewlabel.core.progress import progress_bar, say
 from fewlabel.data.cohort import Cohort
+from fewlabel.data.picture import Pixels
 from fewlabel.readers.source import ImageFile
-from fewlabel.report.figures import WIDTH, plot, short
-from fewlabel.report.pictures import painted, picture, thumbnail
+from fewlabel.report.exhibits import Exhibit, Topic
+from fewlabel.report.pictures import painted, picture, stamped, thumbnail, write_png
+from fewlabel.report.strips import MOST_ROWS, Strip, bars
+from fewlabel.report.wording import caption
 
 MOST_SHOWN, MOST_IN_KEY = 40, 12
-MOST_LABEL_ROWS = 12
-OPACITY = 150
-SHOWN_PX, STRIP_PX = 800, 1600
+OPACITY, SHOWN_PX = 150, 800
 
 
-class Map(NamedTuple):
-    caption: str
-    image: str
-    shares: dict[int, float]  # of its commonest clusters
-
-
-class Maps(NamedTuple):
-    title: str
-    note: str
-    shown: list[Map]
-    total: int
-
-
-def colour(cluster: int) -> tuple[int, int, int]:
-    """Clusters are numbered from 1."""
-    return colour_of(cluster - 1)
-
-
-def caption(item: Mapping[str, Any]) -> str:
-    record = "" if pd.isna(item["row"]) else f", row {item['row']}"
-    span = "" if pd.isna(item.get("start")) else f", {item['start']:.6g} s"
-    tile = "" if pd.isna(item.get("x")) else f" at {item['x']},{item['y']}"
-    return f"{item['file']}{record}{span}{tile}" + (f": {item['label']}" if item.get("label") else "")
-
-
-def write_slide_maps(folder: Path, table: pd.DataFrame, cohort: Cohort) -> Maps:
+def write_slide_maps(folder: Path, table: pd.DataFrame, cohort: Cohort) -> Topic:
     """A PNG and a GeoJSON for each slide among the items, at its path under the data folder."""
     slides = table.loc[table["x"].notna(), ["listing", "x", "y", "side", "cluster", "distance"]].groupby("listing")
-    names, listings, shown = list(cohort.listings), cohort.stated(), list[Map]()
+    names, listings, shown = list(cohort.listings), cohort.stated(), list[Exhibit]()
     classes = [f"Cluster {number}" for number in range(1, table["cluster"].max() + 1)]
     palette = np.array([(*colour_of(index), OPACITY) for index in range(len(classes))], np.uint8)
     with progress_bar("Painting maps", len(slides)) as advance:
@@ -64,48 +37,43 @@ def write_slide_maps(folder: Path, table: pd.DataFrame, cohort: Cohort) -> Maps:
             named, distances = [classes[it] for it in index], {"distance": tiles["distance"].to_numpy()}
             write_tiles(folder / f"{name}.geojson", places - header.origin, side, named, distances, classes=classes)
             try:
-                pixels = painted(*thumbnail(source, header), places, side, palette[index])
+                small, step = thumbnail(source, header)
             except Exception as error:  # format libraries raise all kinds on damaged files
                 say(f"{name} has no PNG map, since its overview cannot be read ({error}).")
                 continue
-            with atomic(folder / f"{name}.png") as scratch:
-                Image.fromarray(pixels).save(scratch, "PNG")
+            write_png(folder / f"{name}.png", pixels := painted(small, step, places, side, palette[index]))
             if len(shown) < MOST_SHOWN:
-                shown.append(Map(name, picture(pixels, SHOWN_PX), _shares(tiles)))
+                shown.append(_numbered(name, pixels, (places + side / 2) / step, tiles["cluster"]))
             advance(1)
-    note = "Each tissue tile has its cluster's colour. The folder maps has every slide, with GeoJSON for QuPath."
-    return Maps("Clusters over slides", note, shown, len(slides))
+    note = (
+        "Each tissue tile has its cluster's colour, and each of the largest clusters has its number where it is "
+        "densest. The folder maps has every slide, with GeoJSON for QuPath."
+    )
+    return Topic("Clusters over slides", note, shown, len(slides))
 
 
-def recording_maps(table: pd.DataFrame) -> Maps:
+def _numbered(name: str, pixels: Pixels, centres: np.ndarray, clusters: pd.Series) -> Exhibit:
+    shares, stamps = clusters.value_counts(normalize=True)[:MOST_IN_KEY], {}
+    for number in shares.index:
+        own = centres[clusters.eq(number)]
+        stamps[str(number)] = own[KDTree(own).query(own, [min(len(own), 25)])[0].argmin()]
+    key = [(f"{number}: {share:.0%}", colour_of(number - 1)) for number, share in shares.items()]
+    return Exhibit(name, {"": picture(stamped(pixels, stamps), SHOWN_PX)}, key=key, layout="whole")
+
+
+def recording_maps(table: pd.DataFrame) -> Topic:
     recordings = table[table["start"].notna()].groupby(["listing", "row"], dropna=False)
     shown = [
-        Map(caption(windows[["file", "row"]].iloc[0]), _strip(windows), _shares(windows))
+        Exhibit(caption(windows[["file", "row"]].iloc[0]), strips=list(_strips(windows)))
         for _, windows in islice(recordings, MOST_SHOWN)
     ]
-    note = "Each window has its cluster's colour. Where there are labels, a row for each follows."
-    return Maps("Clusters along recordings", note, shown, len(recordings))
+    note = "A row for each of the recording's largest clusters, and then for any labels."
+    return Topic("Clusters along recordings", note, shown, recordings.ngroups)
 
 
-def _shares(items: pd.DataFrame) -> dict[int, float]:
-    return items["cluster"].value_counts(normalize=True)[:MOST_IN_KEY].to_dict()
-
-
-@plot
-def _strip(windows: pd.DataFrame) -> Figure:
-    seconds = windows["end"].max()
-    unit, name = (3600, "Hours") if seconds > 7200 else (1, "Seconds")
-    moments = (np.arange(STRIP_PX) + 0.5) * seconds / STRIP_PX
-    windows = windows.sort_values("start")
-    at = windows.iloc[(windows["start"].searchsorted(moments, "right") - 1).clip(min=0)]
-    covered = ((at["start"] <= moments) & (moments < at["end"])).to_numpy()
-    labels = sorted(at["label"][at["label"].ne("")].value_counts().index[:MOST_LABEL_ROWS])
-    rows = np.array([covered, *(covered & at["label"].eq(label).to_numpy() for label in labels)])
-    colours = np.array([colour(number) for number in at["cluster"]], np.uint8)
-    figure = Figure((WIDTH, 0.9 + 0.16 * len(labels)))
-    axes = figure.subplots()
-    extent = 0, seconds / unit, len(rows) - 0.5, -0.5
-    axes.imshow(np.where(rows[..., None], colours, np.uint8(255)), extent=extent, aspect="auto", interpolation="none")
-    axes.set_yticks(range(len(rows)), ["All", *map(short, labels)])
-    axes.set_xlabel(f"{name} from the start")
-    return figure
+def _strips(windows: pd.DataFrame) -> Iterator[Strip]:
+    times = windows[["start", "end"]].to_numpy(float)
+    for title, values in (("Clusters", windows["cluster"]), ("Labels", windows["label"].replace("", None))):
+        if rows := sorted(values.value_counts().index[:MOST_ROWS]):
+            marks = np.column_stack([values.eq(it) for it in rows])
+            yield bars(title, times, marks, list(map(str, rows)), times.max())

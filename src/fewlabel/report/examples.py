@@ -1,14 +1,12 @@
 """The private page: patients' own signals or images, beside their augmented views, and the model's hits and misses."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from fewlabel.augment.views import SignalViews, Views
@@ -19,19 +17,27 @@ from fewlabel.data.split import Split
 from fewlabel.data.windows import Rows
 from fewlabel.measure.metrics import Array
 from fewlabel.models.assess import Assessment
-from fewlabel.models.evidence import MOST_CHANNELS, Evidence, evidence
+from fewlabel.models.evidence import MOST_CHANNELS, evidence
 from fewlabel.models.model import Model
 from fewlabel.readers.sheet import NO_FINDING
-from fewlabel.report.figures import BLUE, INK, ORANGE, WIDTH, plot, short
-from fewlabel.report.image_examples import answered, side_by_side, spotlit
+from fewlabel.report.exhibits import Exhibit, Topic
+from fewlabel.report.image_examples import answered, patch, spotlit
 from fewlabel.report.page import write_page
-from fewlabel.report.pictures import picture
+from fewlabel.report.strips import Strip, traces
 from fewlabel.report.timelines import timelines
+from fewlabel.report.wording import caption, sentences
 from fewlabel.train.device import seeded
 
 EXAMPLES = 3
-DEVIATIONS_APART = 7
-MOST_SHADE = 0.45
+VIEWS = (
+    "Pretraining teaches the encoder that two altered views of one item belong together, so it learns to ignore "
+    "whatever the views change. Check that they keep what your labels depend on. These items are drawn at random."
+)
+SCALED = f"Each channel is scaled by its spread in the cohort; at most {MOST_CHANNELS} are shown."
+SHADED = "Shading marks the stretches and the channels whose flattening weakens the answer most."
+FADED = "What the answer rested on stays clear, and the rest is faded."
+RELIED = "Little is marked where the evidence is all over. This shows what the model used, not that it was right to."
+HEAT = "Each tile has the colour of its own answer, the stronger the more attention it got."
 
 
 class Shown(NamedTuple):
@@ -47,56 +53,68 @@ class Shown(NamedTuple):
 def write_examples(
     path: Path, split: Split, views: Views, seed: int, scored: Shown | None = None, *, simulated: bool = False
 ) -> None:
-    contract, views, rng = split.contract, views.cpu(), np.random.default_rng(seed)
-
-    relied = bool(scored and scored.model.task.kind != "mask" and scored.model.manifest.covers != "slide")
-
-    def item_of(part: Part, row: int) -> Part:
-        return part.where(np.arange(len(part)) == row)
-
-    def viewed(item: Part) -> str:
-        windows = item.windows(contract)
-        x = windows.take(torch.tensor([len(windows) // 2 if contract.is_image else 0]))
-        windows_and_views = [x[0], *views.pair(Batch(x, neighbour=x))]
-        if isinstance(views, SignalViews):
-            return _signals(windows_and_views, views.deviation, contract)
-        return picture(side_by_side(windows_and_views))
-
-    def explained(scored: Shown, row: int) -> str:
-        item, model = item_of(scored.assessment.answered.test, row), scored.model
-        if not relied:
-            return answered(item, model, scored.device)
-        found = evidence(model, item, scored.assessment.answered.values[row], scored.device)
-        return (
-            _signals([found.x], views.deviation, contract, found) if isinstance(views, SignalViews) else spotlit(found)
-        )
-
-    sections: dict[str, list[tuple[str, str]]] = {}
-    if scored and scored.timeline is not None:
-        sections["Timelines"] = timelines(scored.timeline, scored.assessment.answered.test.table, scored.model.task)
-    labelled = split.development.table["label"].ne("").to_numpy()
+    views, nights = views.cpu(), scored and scored.assessment.nights
     with seeded(seed, torch.device("cpu")):
-        rows = rng.permutation(np.flatnonzero(labelled | ~labelled.any()))[:EXAMPLES]
-        sections[f"{'Images' if contract.is_image else 'Signals'} and their views"] = [
-            (_caption(split.development.table.iloc[row]), viewed(item_of(split.development, row))) for row in rows
-        ]
-    nights: list[dict[str, object]] = []
-    if scored:
-        assessment, model, tested = scored.assessment, scored.model, scored.assessment.answered
-        nights = [] if assessment.nights is None else assessment.nights.to_dict("records")
-        for title, chosen in (("Hits", assessment.right), ("Misses", ~assessment.right)):
-            chosen = chosen & scored.rows
-            found = chosen & tested.predictions["prediction"].ne(NO_FINDING).to_numpy()
-            chosen = found if title == "Hits" and found.any() else chosen  # most hits are often of nothing
-            sections[title] = [
-                (
-                    _caption(tested.test.table.iloc[row]) + _answer(tested.predictions.iloc[row], model),
-                    explained(scored, row),
-                )
-                for row in _typical(np.flatnonzero(chosen), tested.values.max(1))
+        topics = [*(_tested(scored, views) if scored else ()), _viewed(split, views, seed)]
+    nights = [] if nights is None else nights.to_dict("records")
+    write_page(path, "examples.html", topics=topics, nights=nights, simulated=simulated)
+
+
+def _viewed(split: Split, views: Views, seed: int) -> Topic:
+    part, contract, exhibits = split.development, split.contract, []
+    labelled = part.table["label"].ne("").to_numpy()
+    for row in np.random.default_rng(seed).permutation(np.flatnonzero(labelled | ~labelled.any()))[:EXAMPLES]:
+        windows = _item(part, row).windows(contract)
+        x = windows.take(torch.tensor([len(windows) // 2 if contract.is_image else 0]))
+        shown = dict(zip(("Original", "View 1", "View 2"), [x[0], *views.pair(Batch(x, neighbour=x))], strict=True))
+        name = caption(part.table.iloc[row])
+        if isinstance(views, SignalViews):
+            strips = [
+                _signal(it, views, contract, half=title != "Original")._replace(title=title)
+                for title, it in shown.items()
             ]
-    facts = {"nights": nights, "relied": relied, "images": contract.is_image, "simulated": simulated}
-    write_page(path, "examples.html", sections=sections, **facts)
+            exhibits.append(Exhibit(name, strips=strips))
+        else:
+            exhibits.append(Exhibit(name, {title: patch(it) for title, it in shown.items()}))
+    title = f"{'Images' if contract.is_image else 'Signals'} and their views"
+    return Topic(title, sentences(VIEWS, not contract.is_image and SCALED), exhibits)
+
+
+def _tested(scored: Shown, views: Views) -> Iterator[Topic]:
+    model, right, tested = scored.model, scored.assessment.right, scored.assessment.answered
+    if scored.timeline is not None:
+        yield timelines(scored.timeline, tested.test.table, model.task)
+    hits = right & scored.rows
+    found = hits & tested.predictions["prediction"].ne(NO_FINDING).to_numpy()  # most hits are often of nothing
+    note = sentences(FADED if model.contract.is_image else SHADED, RELIED)
+    if not _has_evidence(model):
+        note = HEAT * (model.task.kind != "mask")
+    for title, chosen in (("Hits", found if found.any() else hits), ("Misses", ~right & scored.rows)):
+        rows = _typical(np.flatnonzero(chosen), tested.values.max(1))
+        yield Topic(title, note, [_explained(scored, views, row) for row in rows])
+
+
+def _has_evidence(model: Model) -> bool:
+    return model.task.kind != "mask" and model.manifest.covers != "slide"
+
+
+def _explained(scored: Shown, views: Views, row: int) -> Exhibit:
+    model, tested = scored.model, scored.assessment.answered
+    item, name, answer = _item(tested.test, row), caption(tested.test.table.iloc[row]), tested.predictions["prediction"]
+    if model.task.kind != "mask":
+        name += f"; predicted {answer.iloc[row]:{'.4g' if model.task.kind == 'number' else ''}}"
+    if not _has_evidence(model):
+        return answered(name, item, model, scored.device)
+    found = evidence(model, item, tested.values[row], scored.device)
+    if not isinstance(views, SignalViews):
+        return Exhibit(name, spotlit(found))
+    stressed = found.channels.tolist() if found.channels is not None and len(found.channels) > 1 else ()
+    strip = _signal(found.x, views, model.contract)._replace(stretches=found.places.tolist(), stressed=stressed)
+    return Exhibit(name, strips=[strip])
+
+
+def _item(part: Part, row: int) -> Part:
+    return part.at(np.array([row]))
 
 
 def _typical(rows: Rows, sureness: Array) -> list[int]:
@@ -105,44 +123,6 @@ def _typical(rows: Rows, sureness: Array) -> list[int]:
     return ranked[np.unique(len(rows) * np.arange(1, EXAMPLES + 1) // (EXAMPLES + 1))].tolist() if len(rows) else []
 
 
-def _caption(item: pd.Series) -> str:
-    record = "" if pd.isna(item["row"]) else f", row {item['row']}"
-    span = "" if pd.isna(item["start"]) else f", {item['start']:.6g} to {item['end']:.6g} s"
-    return f"{item['file']}{record}{span}" + (
-        f": labelled {item['label']}" if item["label"] and not item["mask"] else ""
-    )
-
-
-def _answer(row: pd.Series, model: Model) -> str:
-    if model.task.kind == "mask":
-        return ". From the left: the image, its true mask and the predicted one"
-    answer = row["prediction"] if isinstance(row["prediction"], str) else f"{row['prediction']:.4g}"
-    heat = ". Each tile has the colour of its own answer, the stronger the more attention it got"
-    return f"; predicted {answer}" + heat * (model.manifest.covers == "slide")
-
-
-@plot
-def _signals(signals: Sequence[Tensor], deviation: Tensor, contract: Contract, found: Evidence | None = None) -> Figure:
-    """A window and any views of it, each (channels, time), side by side on the same scales."""
-    names = contract.channels[:MOST_CHANNELS]
-    figure = Figure((WIDTH, 1.1 + 0.3 * max(len(names), 3)))
-    lengths = [signal.shape[-1] for signal in signals]
-    plots = figure.subplots(1, len(signals), sharey=True, width_ratios=lengths, squeeze=False)[0]
-    baselines = -DEVIATIONS_APART * np.arange(len(names))
-    for axes, signal, title, colour in zip(
-        plots, signals, ("Recording", "View 1", "View 2"), (INK, BLUE, ORANGE), strict=False
-    ):
-        scaled = ((signal - signal.mean(-1, keepdim=True)) / deviation[:, None])[:MOST_CHANNELS].numpy()
-        time = np.arange(signal.shape[-1]) / (contract.rate or 1)
-        axes.plot(time, scaled.T + baselines, color=colour, linewidth=0.6)
-        axes.set(title=title if len(signals) > 1 else "", xlabel="Seconds" if contract.rate else "Samples", xmargin=0)
-    plots[0].set_yticks(baselines, [short(name) for name in names])
-    if found and found.channels is not None:
-        edges = np.linspace(0, lengths[0] / (contract.rate or 1), len(found.places) + 1)
-        for (start, end), strength in zip(pairwise(edges), found.places.tolist(), strict=True):
-            plots[0].axvspan(start, end, color=ORANGE, alpha=MOST_SHADE * strength, linewidth=0, zorder=0)
-        for label, strength in zip(plots[0].get_yticklabels(), found.channels.tolist(), strict=True):
-            label.set_bbox(
-                {"color": ORANGE, "alpha": MOST_SHADE * strength * (len(names) > 1), "linewidth": 0, "pad": 2}
-            )
-    return figure
+def _signal(signal: Tensor, views: SignalViews, contract: Contract, *, half: bool = False) -> Strip:
+    scaled = ((signal - signal.mean(-1, keepdim=True)) / views.deviation[:, None])[:MOST_CHANNELS]
+    return traces(scaled.numpy(), contract.channels[:MOST_CHANNELS], contract.rate, half=half)

@@ -1,245 +1,30 @@
-"""What is known of another cohort in plain words, and each command's opening findings."""
+"""The findings that open each command's report."""
 
-import math
-from typing import Any
+from collections.abc import Callable
 
-from fewlabel.core.errors import some
-from fewlabel.data.patients import FEW_PATIENTS
-from fewlabel.report.verdict import (
-    METRIC_NAMES,
-    Finding,
-    helped,
-    more_labels,
-    number,
-    people,
-    quality,
-    trust,
-    with_interval,
-)
+from fewlabel.measure.scores import Figures
+from fewlabel.report.cluster_verdict import of_clusters
+from fewlabel.report.cohort_verdict import elsewhere, of_adaptation, of_evaluation, of_second_site, of_shift
+from fewlabel.report.study import of_study
+from fewlabel.report.verdict import helped, more_labels, quality, trust, usable
+from fewlabel.report.wording import Finding
 
-Figures = dict[str, Any]
 
-ELSEWHERE = "Will it hold at another hospital?"
-UNCHECKED = {
-    "": "",
-    "patients": "The model saw none of these recordings, but whether it saw others of these patients could not be "
-    "checked.",
-    "recordings": "Whether the model saw these patients could not be checked: it came without its run, or "
-    "now takes other channels.",
+def _of_fit(results: Figures) -> list[Finding]:
+    opening = [quality(results), helped(results), *elsewhere(results)]
+    return [*opening, *more_labels(results), *trust(results), *of_second_site(results)]
+
+
+BY_COMMAND: dict[str, Callable[[Figures], list[Finding]]] = {
+    "fit": _of_fit,
+    "pretrain": usable,
+    "evaluate": of_evaluation,
+    "shift": of_shift,
+    "adapt": of_adaptation,
+    "cluster": of_clusters,
+    "study": of_study,
 }
-NO_PATIENTS = (
-    "Where no patient was stated, each recording counts as one. If some have many, a shift is found too easily: give "
-    "their sheets with --labels, or --patient-from."
-)
-NO_SHARED_CLASS = "None of its labels is one of the model's classes."
-UNMEASURED = {
-    "no labels": "That takes labels for target patients whom adaptation never saw. Give --labels, with rows that are "
-    "not marked train.",
-    "seen": "The earlier run has seen every labelled patient here. If they are others who only share its patients' "
-    "ids, adapt again with --other-people.",
-    "one patient": "The target is one patient, whom adaptation saw. For a figure on that patient alone, mark some rows "
-    "test and adapt again.",
-    "too few patients": "No labelled patient with one of the model's classes was left to score.",
-}
-CHOICES = {
-    "adapted": "The adapted predictors replace the model's own.",
-    "blend": "The adapted predictors are blended with the model's own.",
-    "unadapted": "The model is kept as it was, since the adapted predictors did worse in reverse validation.",
-}
-# The least that is worth a word: ratios, a channel's level in its own amplitudes, and shares.
-AMPLITUDE, POWER, LEVEL, SHARE, LEAST_POWER = 1.2, 1.5, 1.0, 0.05, 0.002
-SIZES = (0.9, "large"), (0.7, "moderate"), (0, "slight")
 
 
 def findings(results: Figures) -> list[Finding]:
-    if results["command"] == "shift":
-        first, *rest = _shift(results["shift"], "B", "A")
-        return [first if results["patients_stated"] else first._replace(detail=f"{first.detail} {NO_PATIENTS}"), *rest]
-    if results["command"] == "evaluate":
-        shift = _shift(results["shift"], "this cohort", "the model's own") if results["shift"] else []
-        return [_outside(results), _drop("Is that less than at home?", results["drop"], results["metric"]), *shift]
-    if results["command"] == "adapt":
-        return [_gain(results), _choice(results), *_shift(results["shift"], "the target", "the source")]
-    opening = [quality(results), helped(results), *_elsewhere(results), *more_labels(results), *trust(results)]
-    if second := results.get("second_site"):
-        opening += [*_shift(second["shift"], "the second site", "the first"), _gain(second["adapted"])]
-    return opening
-
-
-def _elsewhere(results: Figures) -> list[Finding]:
-    metric, found = results["metric"], []
-    for domain in results["held_out_domains"]:
-        if not domain["test"]:
-            found.append(Finding(ELSEWHERE, f"There is no score for {domain['name']}.", NO_SHARED_CLASS, "warning"))
-            continue
-        drop, score = _drop(ELSEWHERE, domain["drop"], metric), with_interval(domain["test"][metric])
-        headline = (
-            f"On {people(domain['patients'])} of {domain['name']}, held out, its {METRIC_NAMES[metric]} is {score}."
-        )
-        found.append(drop._replace(headline=headline, detail=f"{drop.headline} {drop.detail}"))
-    if not found:
-        detail = "These figures are for people and equipment like those in this cohort. Expect a lower score elsewhere."
-        detail += " The evaluate command measures it, and so does --hold-out with a domain column."
-        found.append(Finding(ELSEWHERE, "Other hospitals were not tested.", detail, "neutral"))
-    for domain in (it for it in results["domains"] if it["given_away"]):
-        column, best = domain["column"], max(it["auroc"]["value"] or 0 for it in domain["labels"])
-        detail = (
-            f"Knowing only the {column} ranks patients with an AUROC of up to {number(best)}. The model may have "
-            f"learnt the {column} rather than the label: trust the scores within each {column} over the overall one."
-        )
-        headline = f"The {column} alone predicts {some(domain['given_away'])}."
-        found.append(Finding(f"Could it have learnt the {column} instead?", headline, detail, "warning"))
-    return found
-
-
-def _outside(results: Figures) -> Finding:
-    metric, matched, unchecked = results["metric"], results["label_map"], UNCHECKED[results["unchecked"]]
-    whom = people(results["patients"]) + " that the model never saw" * (not unchecked)
-    remarks = [
-        matched["only_model"]
-        and f"The score leaves out {some(matched['only_model'])}, which this cohort has no case of.",
-        matched["only_sheet"] and f"The model has no class for {some(matched['only_sheet'])}.",
-        f"Of the items, {results['unfamiliar']:.0%} are unfamiliar to it, against about 5% at home.",
-        results["patients"] < FEW_PATIENTS and "With so few patients, even an interval is rough.",
-        unchecked,
-    ]
-    headline = f"On {whom}, its {METRIC_NAMES[metric]} is {with_interval(results['test'][metric])}."
-    return Finding("How good is it on this cohort?", headline, " ".join(filter(None, remarks)), "neutral")
-
-
-def _change(metric: str, first: Figures, second: Figures, word: str, difference: Figures) -> str:
-    scores = " to ".join(number(it[metric]["value"]) for it in (first, second))
-    return f"{METRIC_NAMES[metric]} goes from {scores}, a {word} of {with_interval(difference[metric], '+')}"
-
-
-def _drop(question: str, drop: Figures | None, metric: str) -> Finding:
-    if not drop:
-        detail = "That takes the whole run, with test patients of its own who have some of these classes."
-        return Finding(question, "The drop is unmeasured.", detail, "neutral")
-
-    def compared(name: str) -> str:
-        return _change(name, drop["home"]["test"], drop["outside"], "drop", drop["difference"])
-
-    headline = {
-        "lower": "It does worse than at home.",
-        "higher": "It does better than at home.",
-        "no clear difference": "No drop from home is clear.",
-        "too few patients": "There are too few patients to tell whether it drops.",
-    }[drop["outcome"]]
-    detail = (
-        f"On the classes that both have, its {compared(metric)}." if drop["classes"] else f"Its {compared(metric)}."
-    )
-    # A ranking can hold where the thresholds do not.
-    if misplaced := metric == "macro_auroc" and (drop["difference"]["macro_f1"]["low"] or 0) > 0:
-        headline = "Its thresholds do worse than at home." if drop["outcome"] != "lower" else headline
-        detail += f" At its own thresholds, {compared('macro_f1')}."
-    return Finding(question, headline, detail, "warning" if misplaced or drop["outcome"] == "lower" else "neutral")
-
-
-def _shift(shift: Figures, second: str, first: str) -> list[Finding]:
-    question, remarks = "Do the cohorts differ?", differing(shift["differences"])
-    how = Finding(
-        f"How does {second} differ from {first}?",
-        remarks[0] if remarks else "Amplitude, spectrum and channels are much alike.",
-        " ".join(remarks[1:]) or "That compares each cohort's median patient.",
-        "neutral",
-    )
-    overlap = shift.get("overlap") is not None and (
-        f" On the map they overlap by {shift['overlap']:.2f}, where two halves of one cohort reach "
-        f"{shift['overlap_reference']:.2f}."
-    )
-    if shift["outcome"] == "too few patients":
-        detail = "It takes five a side to tell a difference between cohorts from one between people."
-        return [Finding(question, "There are too few patients to tell.", detail + (overlap or ""), "neutral"), how]
-    detail = (
-        f"From the data alone, a patient's cohort can be told with an AUROC of {with_interval(shift['auroc'])}, "
-        f"where 0.5 is a coin toss (p = {shift['p']:.3f}).{overlap or ''}"
-    )
-    if not shift["shifted"]:
-        return [Finding(question, "No shift is clear.", detail, "good")]
-    size = next(word for least, word in SIZES if shift["auroc"]["value"] >= least)
-    return [Finding(question, f"Yes: there is a {size} shift.", detail, "warning"), how]
-
-
-def differing(differences: Figures) -> list[str]:
-    """A sentence for each way in which the second cohort clearly differs from the first."""
-
-    def beyond(ratio: float | None, limit: float) -> bool:
-        return ratio is not None and (not ratio or abs(math.log(ratio)) >= math.log(limit))
-
-    def shares(pair: list[float]) -> str:
-        return f"{pair[1]:.0%} against {pair[0]:.0%}"
-
-    overall, channels = differences["amplitude_ratio"], differences["channels"]
-    lists = {
-        "Flat channels differ in how common they are": [
-            f"{it['name']} ({shares(it['flat'])})" for it in channels if abs(it["flat"][1] - it["flat"][0]) >= SHARE
-        ],
-        "Some channels' amplitudes stand apart": [
-            f"{it['name']} ({it['ratio']:.2g} times)"
-            for it in channels
-            if overall and it["ratio"] and beyond(it["ratio"] / overall, AMPLITUDE) and beyond(it["ratio"], AMPLITUDE)
-        ],
-        "Some channels lie at another level": [
-            f"{it['name']} ({it['level'][1]:.3g} against {it['level'][0]:.3g})"
-            for it in channels
-            if it["level"] and abs(it["level"][1] - it["level"][0]) > LEVEL * max(it["amplitude"])
-        ],
-        "The spectrum differs": [
-            f"{it['ratio']:.2g} times the share of power at {it['name']}"
-            for it in differences["bands"]
-            if beyond(it["ratio"], POWER) and max(it["share"]) >= LEAST_POWER
-        ],
-        "The predicted class mix differs": [
-            f"{it['name']} ({shares(it['share'])})"
-            for it in differences["class_mix"]
-            if abs(it["share"][1] - it["share"][0]) >= SHARE
-        ],
-    }
-    what = "contrast is" if differences["images"] else "signals are"
-    remarks = [f"Its {what} {overall:.3g} times as large."] if beyond(overall, AMPLITUDE) else []
-    return remarks + [f"{opening}: {some(entries, 6)}." for opening, entries in lists.items() if entries]
-
-
-def _gain(results: Figures) -> Finding:
-    question, metric = "Did adaptation help?", results["metric"]
-    if not (measured := results["adaptation"]["measured"]):
-        return Finding(question, "The gain is unmeasured.", UNMEASURED[results["adaptation"]["unmeasured"]], "neutral")
-    headline = {
-        "better": "Adaptation helped.",
-        "worse": "Adaptation made it worse: use the earlier run.",
-        "no clear difference": "Adaptation did not clearly help.",
-        "too few patients": "There are too few test patients to tell whether adaptation helped.",
-    }[measured["outcome"]]
-    if metric == "macro_auroc" and measured["outcome"] == "no clear difference":
-        low, high = (measured["gain"]["macro_f1"][it] or 0 for it in ("low", "high"))
-        if low > 0 or high < 0:
-            headline = f"Adaptation made its calls {'better' if low > 0 else 'worse'}, with no clear change in ranking."
-    whom = f"{people(measured['after']['patients'])} whom adaptation never saw"
-    if measured["within_patient"]:
-        headline = "The gain for other people is unmeasured."
-        whom = "the one patient's rows marked test, which adaptation never saw"
-
-    def compared(name: str) -> str:
-        return _change(name, measured["before"]["test"], measured["after"]["test"], "gain", measured["gain"]) + "."
-
-    remarks = [f"On {whom}, the {compared(metric)}"]
-    remarks += [f"At its thresholds, {compared('macro_f1')}"] if metric == "macro_auroc" else []
-    remarks += [UNCHECKED[results["unchecked"]]] if not measured["within_patient"] else []
-    tone: Any = {"better": "good", "worse": "warning"}.get(measured["outcome"], "neutral")
-    return Finding(question, headline, " ".join(filter(None, remarks)), tone)
-
-
-def _choice(results: Figures) -> Finding:
-    question, facts, tuned = "What was done?", results["adaptation"], results["data"]["tuning"]["items"]
-    labels = f"It learnt from {tuned:,} target labels marked train." if tuned else "It used no target label."
-    if not facts["reverse"]:
-        return Finding(question, f"A new network was trained by {facts['method']}.", labels, "neutral")
-    mix = results["task"] == "class" and (
-        "The boundaries were moved towards the source's class mix, since the target's clusters allow that."
-        if facts["rebalanced"]
-        else "The target was not pushed towards the source's class mix."
-    )
-    how = "A network went on pretraining in both domains, and learnt the source's labels in the target's style."
-    how += " Then the predictors learnt from their joint guesses for the target." * (results["task"] == "class")
-    return Finding(question, CHOICES[facts["choice"]], " ".join(filter(None, [how, mix, labels])), "neutral")
+    return BY_COMMAND[results["command"]](results)

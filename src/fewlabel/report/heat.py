@@ -1,6 +1,5 @@
 """Heat maps: what a model makes of each tile, painted over its slide."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
@@ -8,15 +7,15 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFont
 
-from fewlabel.core.files import atomic
 from fewlabel.core.geojson import colour_of, write_tiles
 from fewlabel.core.maps import picture_paths
 from fewlabel.core.tables import write_table
 from fewlabel.data.picture import Pixels
 from fewlabel.data.task import Task
 from fewlabel.readers.source import ImageFile
-from fewlabel.report.figures import short
-from fewlabel.report.pictures import painted, thumbnail
+from fewlabel.report.exhibits import Key
+from fewlabel.report.pictures import painted, thumbnail, write_png
+from fewlabel.report.wording import short
 
 MOST_OPACITY = 170
 LINE, MOST_KEYS = 22, 20
@@ -26,8 +25,7 @@ def write_heat_maps(folder: Path, tiles: pd.DataFrame, sources: dict[str, ImageF
     """For each slide of `tiles` a picture, and its tiles as GeoJSON; and all tiles as one table."""
     slides = list(tiles.groupby("file", sort=False))
     for path, (file, own) in zip(picture_paths(folder, (str(file) for file, _ in slides)), slides, strict=True):
-        with atomic(path) as scratch:
-            Image.fromarray(heat_map(own, sources[str(file)], task)).save(scratch, "PNG", compress_level=1)
+        write_png(path, _with_key(*heat_map(own, sources[str(file)], task)))
         numbers = own.drop(columns=["x", "y", "side"]).select_dtypes(float)
         names = None if task.kind == "number" else own["prediction"].tolist()
         write_tiles(
@@ -41,13 +39,15 @@ def write_heat_maps(folder: Path, tiles: pd.DataFrame, sources: dict[str, ImageF
     write_table(folder / "tiles.csv", tiles)
 
 
-def heat_map(tiles: pd.DataFrame, source: ImageFile, task: Task) -> Pixels:
+def heat_map(tiles: pd.DataFrame, source: ImageFile, task: Task) -> tuple[Pixels, Key]:
     """A tile has the colour of its own answer. It is the more opaque the more attention it got, or else the surer."""
     if task.kind == "number":
         values, shades = tiles["prediction"].to_numpy(float), matplotlib.colormaps["viridis"]
         low, high = values.min(), values.max()
         colours, weight = shades((values - low) / ((high - low) or 1), bytes=True)[:, :3], np.ones(len(tiles))
-        keys = [(f"{value:.3g}", shades(end, bytes=True)[:3]) for value, end in ((low, 0.0), (high, 1.0))]
+        keys = [
+            (f"{value:.3g}", tuple(map(int, shades(end, bytes=True)[:3]))) for value, end in ((low, 0.0), (high, 1.0))
+        ]
     else:
         chances = tiles[[f"p_{name}" for name in task.classes]].to_numpy(float)
         colours, weight = np.array([colour_of(it) for it in range(task.outputs)])[chances.argmax(1)], chances.max(1)
@@ -56,10 +56,10 @@ def heat_map(tiles: pd.DataFrame, source: ImageFile, task: Task) -> Pixels:
         weight = (tiles["attention"] / tiles["attention"].max()).to_numpy(float)
     small, step = thumbnail(source, source.describe())
     paint = np.column_stack([colours, MOST_OPACITY * weight]).astype(np.uint8)
-    return with_key(painted(small, step, tiles[["x", "y"]].to_numpy(int), int(tiles["side"].iloc[0]), paint), keys)
+    return painted(small, step, tiles[["x", "y"]].to_numpy(int), int(tiles["side"].iloc[0]), paint), keys
 
 
-def with_key(pixels: Pixels, keys: Sequence[tuple[str, Sequence[float]]]) -> Pixels:
+def _with_key(pixels: Pixels, keys: Key) -> Pixels:
     """With each colour's name in a strip below."""
     font, places, (x, y) = ImageFont.load_default(LINE - 7), [], (4, len(pixels) + 4)
     for name, _ in keys[:MOST_KEYS]:
@@ -71,6 +71,6 @@ def with_key(pixels: Pixels, keys: Sequence[tuple[str, Sequence[float]]]) -> Pix
     image.paste(Image.fromarray(pixels))
     pen = ImageDraw.Draw(image)
     for (x, y), (name, colour) in zip(places, keys, strict=False):
-        pen.rectangle((x, y, x + LINE - 8, y + LINE - 8), tuple(map(int, colour)))
+        pen.rectangle((x, y, x + LINE - 8, y + LINE - 8), tuple(colour))
         pen.text((x + LINE - 3, y - 2), short(name), "black", font)
     return np.asarray(image)

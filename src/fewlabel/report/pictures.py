@@ -1,14 +1,17 @@
 """Patches and slides as pictures in a page."""
 
-import base64
 import io
+from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
+from fewlabel.core.files import atomic
 from fewlabel.data.tissue import overview
 from fewlabel.readers.source import Header, ImageFile
+from fewlabel.report.page import embedded
 
 MOST_PX = 1200
 
@@ -18,7 +21,12 @@ def picture(pixels: NDArray[np.uint8], most_px: int = MOST_PX) -> str:
     image, file = Image.fromarray(pixels), io.BytesIO()
     image.thumbnail((most_px, most_px))
     image.save(file, "JPEG", quality=85, subsampling=0)  # thin coloured lines keep their colour
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return embedded(file.getvalue(), "jpeg")
+
+
+def write_png(path: Path, pixels: NDArray[np.uint8]) -> None:
+    with atomic(path) as scratch:
+        Image.fromarray(pixels).save(scratch, "PNG", compress_level=1)
 
 
 def thumbnail(source: ImageFile, header: Header, most_px: int = MOST_PX) -> tuple[NDArray[np.uint8], float]:
@@ -38,4 +46,13 @@ def painted(
         layer[top:bottom, left:right] = colour
     image, paint = Image.fromarray(thumbnail), Image.fromarray(layer)
     image.paste(paint, mask=paint)
+    return np.array(image)
+
+
+def stamped(pixels: NDArray[np.uint8], stamps: Mapping[str, NDArray[np.floating]]) -> NDArray[np.uint8]:
+    """A copy with each text at its x and y, large enough to read on a phone."""
+    image, size = Image.fromarray(pixels), max(pixels.shape[1] // 26, 12)
+    pen, font = ImageDraw.Draw(image), ImageFont.load_default(size)
+    for text, (x, y) in stamps.items():
+        pen.text((x, y), text, "black", font, anchor="mm", stroke_width=size // 8, stroke_fill="white")
     return np.array(image)

@@ -1,137 +1,98 @@
-"""The plots of the shareable report, drawn from its results alone."""
+"""The plots of the reports, but for a study's."""
 
-import textwrap
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
-from fewlabel.report.figures import BLUE, GREY, INK, ORANGE, WIDTH, panels, plot, short
-from fewlabel.report.verdict import BASELINE_TITLE, METRIC_NAMES
+from fewlabel.measure.scores import Figures
+from fewlabel.report.figures import GREY, INK, count_labels, look, plot
+from fewlabel.report.wording import BASELINE_TITLE, METRIC_NAMES
 
-Figures = dict[str, Any]
-MOST_NUMBERED_CLASSES = 15
-
-
-@plot
-def candidates(results: Figures) -> Figure:
-    rows = [(it["title"], it["test"], ORANGE if it["pretrained"] else BLUE) for it in results["candidates"].values()]
-    rows.append((BASELINE_TITLE, results["baseline"]["test"], BLUE))
-    rows = [*(row for row in rows if row[1]), ("The model (the blend of all)", results["test"][results["metric"]], INK)]
-    figure, (axes,) = panels(1, 1, 0.3 * len(rows) + 0.6)
-    for line, (_, score, colour) in enumerate(rows):
-        axes.plot([score["low"], score["high"]], [line, line], color=colour, linewidth=2)
-        axes.plot([score["value"]], [line], "o", color=colour)
-    axes.set_yticks(range(len(rows)), [title for title, _, _ in rows])
-    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Test {METRIC_NAMES[results['metric']]}, with 95% interval")
-    axes.grid(axis="x", alpha=0.3)
-    return figure
+BLUE = look(0)["color"]
 
 
 @plot
-def efficiency(results: Figures) -> Figure:
-    figure, (axes,) = panels(1, 1, 3.2)
-    labels, arms = results["efficiency"]["labels"], {"without": (BLUE, "s--"), "with": (ORANGE, "o-")}
-    for arm, curve in results["efficiency"]["curves"].items():
-        (colour, style), (value, low, high) = arms[arm], np.array([[*it.values()] for it in curve], dtype=float).T
-        axes.fill_between(labels, low, high, color=colour, alpha=0.13, linewidth=0)
-        axes.plot(labels, value, style, color=colour, markersize=4, label=f"{arm.capitalize()} pretraining")
-    score, baseline = results["test"][results["metric"]]["value"], results["baseline"]["test"]["value"]
-    axes.plot(labels[-1:], [baseline], "D", color=BLUE, fillstyle="none", markersize=8, label=BASELINE_TITLE)
-    axes.plot(labels[-1:], [score], "*", color=INK, markersize=9, label="The model")
-    axes.set(xscale="log", xlabel="Labels", ylabel=f"Test {METRIC_NAMES[results['metric']]}")
-    axes.set_xticks(labels, [f"{it:,}" for it in labels])
-    axes.minorticks_off()
-    axes.legend(frameon=False)
-    return figure
-
-
-def _class_panels(classes: list[Figures]) -> tuple[Figure, list[tuple[Axes, Figures]]]:
-    long_names = max(len(row["name"]) for row in classes) > 13
-    columns = 4 if long_names else 6 if len(classes) in (6, 11, 12) else 5
-    figure, plots = panels(len(classes), columns, 2.0)
-    for axes, row in zip(plots, classes, strict=True):
-        axes.set_title(short(row["name"]))
-    return figure, list(zip(plots, classes, strict=True))
+def efficiency(axes: Axes, results: Figures) -> None:
+    labels, metric = results["efficiency"]["labels"], results["metric"]
+    for index, (arm, curve) in enumerate(results["efficiency"]["curves"].items()):
+        value, low, high = (np.array([it[key] for it in curve], float) for key in ("value", "low", "high"))
+        style = look(index, f"{arm.capitalize()} pretraining")
+        axes.fill_between(labels, low, high, color=style["color"], alpha=0.13, linewidth=0)
+        axes.plot(labels, value, linestyle="-" if arm == "with" else "--", **style)
+    marks = {BASELINE_TITLE: (results["baseline"]["test"], "D"), "The model": (results["test"][metric], "*")}
+    for index, (name, (score, marker)) in enumerate(marks.items(), 2):
+        style = look(index, name) | {"color": INK, "marker": marker, "markersize": 8}
+        axes.plot(labels[-1:], [score["value"]], linestyle="", **style)
+    axes.set_ylabel(f"Test {METRIC_NAMES[metric]}")
+    count_labels(axes, labels)
 
 
 @plot
-def ranking(classes: list[Figures], curve: str) -> Figure:
-    """`curve` is "roc" or "precision_recall". The dot marks the model's own threshold."""
-    figure, plots = _class_panels(classes)
-    for axes, row in plots:
-        (cleared, false_alarms), (missed, found) = row["confusion"]
-        share = (missed + found) / (cleared + false_alarms + missed + found)
-        if curve == "roc":
-            names, chance = ("1 - specificity", "Sensitivity"), [0, 1]
-            point = false_alarms / (cleared + false_alarms), row["recall"]["value"]
-        else:
-            names, chance = ("Sensitivity", "Precision"), [share, share]
-            point = row["recall"]["value"], row["precision"]["value"]
-        axes.plot([0, 1], chance, ":", color=GREY)
-        axes.plot(np.linspace(0, 1, len(row[curve])), row[curve], color=BLUE)
-        axes.plot([point[0]], [point[1]], "o", color=ORANGE, markersize=5)
-        axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1], xlabel=names[0])
-    plots[0][0].set_ylabel(names[1])
-    return figure
-
-
-def _matrix(axes: Axes, counts: list[list[int]], names: list[str]) -> None:
-    shares = np.array(counts) / np.maximum(np.sum(counts, axis=1, keepdims=True), 1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
-    if len(names) <= MOST_NUMBERED_CLASSES:
-        for (true, predicted), share in np.ndenumerate(shares):
-            colour = "white" if share > 0.6 else INK
-            axes.text(predicted, true, f"{counts[true][predicted]:,}", ha="center", va="center", color=colour)
-    size = min(9, 400 / len(names))
-    slanted: Figures = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > 4 else {}
-    axes.set_xticks(range(len(names)), names, fontsize=size, **slanted)
-    axes.set_yticks(range(len(names)), names, fontsize=size)
-    axes.set_xlabel("Predicted")
+def reliability(axes: Axes, scored: Mapping[str, Figures]) -> None:
+    axes.plot([0, 1], [0, 1], ":", color=GREY)
+    for index, (name, results) in enumerate(scored.items()):
+        figures = results["calibration"]
+        stated, observed = ([it[key] for it in figures["bins"]] for key in ("stated", "observed"))
+        axes.plot(stated, observed, **look(index, f"{name}: error {figures['error']:.3f}"))
+    axes.set(xlabel="Stated probability", ylabel="Share that came true")
 
 
 @plot
-def confusion(results: Figures, classes: list[Figures]) -> Figure:
-    if "confusion" in results:
-        figure, (first,) = panels(1, 1, min(2.2 + 0.4 * len(results["classes"]), WIDTH))
-        _matrix(first, results["confusion"], [short(row["name"]) for row in results["classes"]])
-    else:
-        figure, plots = _class_panels(classes)
-        first = plots[0][0]
-        for axes, row in plots:
-            _matrix(axes, row["confusion"], ["no", "yes"])
-    first.set_ylabel("True")
-    return figure
-
-
-@plot
-def agreement(bands: list[Figures]) -> Figure:
-    figure, (axes,) = panels(1, 1, 3.6)
+def agreement(axes: Axes, bands: Sequence[Figures]) -> None:
     truth, predicted, deviation = ([band[key] for band in bands] for key in ("truth", "predicted", "deviation"))
     axes.axline((truth[0], truth[0]), slope=1, linestyle=":", color=GREY)
     axes.errorbar(truth, predicted, deviation, fmt="o", color=BLUE)
-    axes.set(xlabel="True value (mean of a band)", ylabel="Predicted (mean and deviation)", box_aspect=1)
-    return figure
+    axes.set(xlabel="True value (mean of a band)", ylabel="Predicted (mean ± deviation)")
 
 
 @plot
-def nights(sleep: Figures) -> Figure:
-    figure, plots = panels(2, 2, 1.9)
-    titles = {"minutes": "Error in sleep time (minutes)", "efficiency": "Error in efficiency (points)"}
-    for axes, (measure, title) in zip(plots, titles.items(), strict=True):
-        errors = sleep[measure]["errors"]
-        axes.axhline(0, linestyle=":", color=GREY)
-        axes.plot(errors, "o", color=BLUE, markersize=4)
-        axes.set(title=title, xticks=[], xlabel="Nights, sorted by error")
-    return figure
+def nights(axes: Axes, errors: Sequence[float], unit: str) -> None:
+    axes.axhline(0, linestyle=":", color=GREY)
+    axes.plot(errors, "o", color=BLUE)
+    axes.set(xticks=[], xlabel="Nights, sorted by error", ylabel=f"Error in {unit}")
+
+
+def losses(curves: Mapping[str, Figures]) -> dict[str, str]:
+    return {title: _loss(curve) for title, curve in curves.items()}
 
 
 @plot
-def training(curves: dict[str, Figures]) -> Figure:
-    figure, plots = panels(len(curves), min(len(curves), 3), 2.3)
-    for axes, (title, curve) in zip(plots, curves.items(), strict=True):
-        axes.plot(curve["step"], curve["loss"], color=BLUE)
-        axes.set(title=textwrap.fill(title, 32), xlabel="Step")
-    plots[0].set_ylabel("Training loss")
-    return figure
+def _loss(axes: Axes, curve: Figures) -> None:
+    axes.plot(curve["step"], curve["loss"], color=BLUE)
+    axes.set(xlabel="Step", ylabel="Training loss")
+    axes.locator_params(axis="x", integer=True)
+
+
+@plot
+def scatter(axes: Axes, groups: Sequence[ArrayLike], names: Sequence[str] = ()) -> None:
+    """A map of groups of places, each (points, 2)."""
+    for index, places in enumerate(groups):
+        style = look(index, names[index] if names else None)
+        axes.plot(*np.transpose(places), linestyle="", markeredgewidth=0.7, **style)
+    axes.set(xticks=[], yticks=[], position=(0.01, 0.03, 0.98, 0.96))
+    axes.spines[:].set_visible(True)
+
+
+def overlaps(maps: Mapping[str, Figures], sides: Sequence[str]) -> dict[str, str]:
+    return {
+        f"{name.capitalize()}: overlap {it['overlap']:.2f}": scatter(it["places"], sides) for name, it in maps.items()
+    }
+
+
+@plot
+def elbow(axes: Axes, figures: Figures, scale: str) -> None:
+    chosen = figures["chosen"]
+    axes.plot(figures["clusters"], figures["inertia"], **look(0))
+    axes.plot(chosen, figures["inertia"][figures["clusters"].index(chosen)], "o", color=INK, fillstyle="none", ms=11)
+    axes.set(xscale=scale, xlabel="Clusters", ylabel="Inertia", ylim=(0, None))
+    axes.xaxis.set_major_formatter("{x:,g}")
+    axes.xaxis.set_minor_formatter("")
+
+
+@plot
+def by_cluster(axes: Axes, clusters: Sequence[Figures], key: str, name: str) -> None:
+    axes.stairs([it[key] for it in clusters], np.arange(len(clusters) + 1) + 0.5, fill=True, color=BLUE)
+    axes.set(xlabel="Cluster", ylabel=name, xmargin=0)
+    axes.locator_params(axis="x", integer=True)

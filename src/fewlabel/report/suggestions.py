@@ -4,37 +4,30 @@ from pathlib import Path
 
 import numpy as np
 
-from fewlabel.core.errors import some
 from fewlabel.data.contract import Contract
 from fewlabel.data.part import Part
 from fewlabel.data.picture import Picture
 from fewlabel.models.evidence import MOST_CHANNELS
-from fewlabel.report.cluster_maps import caption
-from fewlabel.report.image_examples import side_by_side
+from fewlabel.report.exhibits import Exhibit
+from fewlabel.report.image_examples import PATCH_PX, some_tiles
 from fewlabel.report.page import write_page
-from fewlabel.report.pictures import picture
-from fewlabel.report.thumbnails import tiles, traces
+from fewlabel.report.strips import traces
+from fewlabel.report.thumbnails import signals, tiles
+from fewlabel.report.wording import caption
 
-TILE_PX, SLIDE_TILES = 256, 6
-TRACE_PX, CHANNEL_PX, LEAST_PX = 1800, 90, 260
+SLIDE_TILES = 6
 
 
 def write_suggestions(path: Path, part: Part, contract: Contract) -> None:
-    rows, names = np.arange(len(part)), contract.channels[:MOST_CHANNELS]
-    slides = any(isinstance(it, Picture) and it.is_slide for it in part.signals)
-    if slides:
-        each = (part.where(rows == row).thinned(SLIDE_TILES).windows(contract).sample for row in rows)
-        pictures = [picture(side_by_side(list(it))) for it in each]
+    rows, channels = np.arange(len(part)), contract.channels[:MOST_CHANNELS]
+    names = [f"{number}. {caption(it)}" for number, it in enumerate(part.table.to_dict("records"), 1)]
+    if any(isinstance(it, Picture) and it.is_slide for it in part.signals):
+        kind = "slides"
+        items = [Exhibit(names[row], some_tiles(part.at(rows[[row]]), contract, SLIDE_TILES)) for row in rows]
     elif contract.is_image:
-        pictures = tiles(part, rows, contract, TILE_PX)
+        kind = "patches"
+        items = [Exhibit(names[row], {"": it}) for row, it in enumerate(tiles(part, rows, contract, PATCH_PX))]
     else:
-        pictures = traces(part, rows, contract, len(names), (TRACE_PX, max(CHANNEL_PX * len(names), LEAST_PX)))
-    seconds = f"{contract.samples / contract.rate:.3g} s" if contract.rate else f"{contract.samples:,} samples"
-    write_page(
-        path,
-        "suggestions.html",
-        items=list(zip(map(caption, part.table.to_dict("records")), pictures, strict=True)),
-        signals="" if contract.is_image else f"{seconds} of {some(names, MOST_CHANNELS)}",
-        slides=slides,
-        simulated=False,
-    )
+        kind, each = "signals", signals(part, rows, contract, len(channels))
+        items = [Exhibit(names[row], strips=[traces(it, channels, contract.rate)]) for row, it in enumerate(each)]
+    write_page(path, "suggestions.html", items=items, kind=kind)

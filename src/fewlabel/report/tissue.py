@@ -48,4 +48,4 @@ def require_our_page(path: Path) -> None:
 def write_tissue_page(path: Path, slides: Sequence[tuple[str, Survey]]) -> None:
     """Each slide under its file's name, those with a problem first."""
     ordered = sorted(slides, key=lambda slide: not slide[1].problem)
-    write_page(path, "tissue.html", title=TITLE, slides=ordered, simulated=False)
+    write_page(path, "tissue.html", title=TITLE, slides=ordered)

@@ -1,26 +1,10 @@
-"""The results in plain words."""
-
-import math
-from typing import Any, Literal, NamedTuple
+"""What a model or an encoder is worth at home, in plain words."""
 
 from fewlabel.core.errors import some
 from fewlabel.data.patients import FEW_PATIENTS
-from fewlabel.measure.bootstrap import Estimate
+from fewlabel.measure.scores import Figures
+from fewlabel.report.wording import METRIC_NAMES, Finding, Tone, number, people, sentences, with_interval
 
-METRIC_NAMES = {
-    "macro_auroc": "macro AUROC",
-    "macro_f1": "macro F1",
-    "tuned_macro_f1": "macro F1 at tuned thresholds",
-    "accuracy": "accuracy",
-    "kappa": "Cohen's kappa",
-    "mae": "mean absolute error",
-    "kendall_tau": "Kendall's tau",
-    "dice": "Dice",
-    "image_dice": "mean Dice of an image",
-    "iou": "intersection over union",
-    "overlap": "overlapping index",
-    "overlap_reference": "index of two halves",
-}
 MEANINGS = {
     "macro_auroc": "AUROC is the chance that an item with a label is ranked above one without it, averaged over "
     "the labels: 1 is perfect and 0.5 is a coin toss.",
@@ -36,43 +20,11 @@ UNCHECKED = {
     "recordings": "Whether the encoder saw these patients could not be checked: it came without its list of whom it "
     "saw, or took other channels of them.",
 }
-BASELINE_TITLE = "The blend without unlabelled data"
+SKILL = {"better": "", "too few patients": "That is too few patients to tell whether the model beats guessing."}
 COLLAPSED = "It gives nearly the same answer for every input"
 
-Tone = Literal["good", "neutral", "warning"]
 
-
-class Finding(NamedTuple):
-    question: str
-    headline: str
-    detail: str
-    tone: Tone
-
-
-def number(value: float | None, sign: str = "") -> str:
-    if value is None:
-        return "undefined"
-    size = abs(value)
-    decimals = min(-math.floor(math.log10(size)), 9) if 0 < size < 0.001 else 3 if size < 10 else 1
-    return f"{value:{sign},.{decimals}f}"
-
-
-def interval(estimate: Estimate, sign: str = "") -> str:
-    if estimate["low"] is None:
-        return "no interval"
-    return f"{number(estimate['low'], sign)} to {number(estimate['high'], sign)}"
-
-
-def with_interval(estimate: Estimate, sign: str = "") -> str:
-    span = f" (95% interval {interval(estimate, sign)})" if estimate["low"] is not None else ""
-    return number(estimate["value"], sign) + span
-
-
-def people(count: int) -> str:
-    return f"{count:,} patient{'s' * (count != 1)}"
-
-
-def pretraining_verdict(results: dict[str, Any]) -> list[Finding]:
+def usable(results: Figures) -> list[Finding]:
     """For an encoder that has met no label yet."""
     question, rank = "Can the encoder be used?", results["health"]["trained"]["features"]["rank"]
     if results["health"]["collapsed"]:
@@ -89,7 +41,7 @@ def pretraining_verdict(results: dict[str, Any]) -> list[Finding]:
     ]
 
 
-def quality(results: dict[str, Any]) -> Finding:
+def quality(results: Figures) -> Finding:
     question, metric = "How good is it?", results["metric"]
     name = METRIC_NAMES[metric]
     if results["test"] is None:
@@ -104,41 +56,33 @@ def quality(results: dict[str, Any]) -> Finding:
     if score["value"] is None:
         detail = f"The {people(patients)} in the test part need to include cases both with and without a label."
         return Finding(question, f"The {name} cannot be worked out.", detail, "warning")
-    headline = f"On {people(patients)} that the model never saw, its {name} is {with_interval(score)}."
-    outcome = results["skill"]
-    if folds := results["data"]["test"]["folds"]:
-        headline = (
-            f"On {people(patients)}, each scored by a model that never saw them, its {name} is {with_interval(score)}."
-        )
-    remarks = [MEANINGS[metric]]
-    if metric != "macro_auroc":
-        remarks.append(f"Giving everyone the same answer scores {number(results['constant'][metric])}.")
+    data, encoder, skill = results["data"], results["encoder"], results["skill"]
+    folds, unchecked = data["test"]["folds"], UNCHECKED[encoder["unchecked"]]
+    model, saw = ("this run", "trained on") if unchecked else ("the model", "saw")
+    whom = f", each scored by a model that never {saw} them" if folds else f" that {model} never {saw}"
     absent = [row["name"] for row in results.get("classes", []) if not row["positives"]]
-    if absent:
-        remarks.insert(0, f"The score leaves out {some(absent)}, which no test patient has.")
-    if "kappa" in results["test"]:
-        remarks.append(f"Cohen's kappa is {number(results['test']['kappa']['value'])}.")
-    if folds:
-        remarks.append(f"That pools {folds} folds. The model itself was then trained the same way, on everyone.")
-    if lone := results["data"]["in_one_fold"]:
-        remarks.append(f"All who have {some(lone)} are in one fold, which could not learn it. That lowers the score.")
-    if unchecked := UNCHECKED[results["encoder"]["unchecked"]]:
-        headline = headline.replace("the model never saw", "this run never trained on").replace("saw", "trained on")
-        remarks.append(unchecked)
-    if (start := results["encoder"]["start"]) and start["missing"]:
-        remarks.append("No pretrained weights could be had, so it started from random ones, and may fall far short.")
-    if lost := results["data"]["lost_tiles"]:
-        remarks.append(f"{lost:,} tiles could not be read, and were taken as glass.")
-    if outcome == "too few patients":
-        remarks.insert(0, "That is too few patients to tell whether the model beats guessing.")
-    elif outcome != "better":
-        remarks.insert(0, "This does not show that the model is any better than guessing.")
-    elif patients < FEW_PATIENTS:
-        remarks.append("With so few patients, even the interval is rough.")
-    return Finding(question, headline, " ".join(remarks), "good" if outcome == "better" and not absent else "warning")
+    detail = sentences(
+        SKILL.get(skill, "This does not show that the model is any better than guessing."),
+        absent and f"The score leaves out {some(absent)}, which no test patient has.",
+        MEANINGS[metric],
+        metric != "macro_auroc" and f"Giving everyone the same answer scores {number(results['constant'][metric])}.",
+        "kappa" in results["test"] and f"Cohen's kappa is {number(results['test']['kappa']['value'])}.",
+        folds and f"That pools {folds} folds. The model itself was then trained the same way, on everyone.",
+        data["in_one_fold"]
+        and f"All who have {some(data['in_one_fold'])} are in one fold, which could not learn it. That lowers the "
+        "score.",
+        unchecked,
+        encoder["start"]
+        and encoder["start"]["missing"]
+        and "No pretrained weights could be had, so it started from random ones, and may fall far short.",
+        data["lost_tiles"] and f"{data['lost_tiles']:,} tiles could not be read, and were taken as glass.",
+        skill == "better" and patients < FEW_PATIENTS and "With so few patients, even the interval is rough.",
+    )
+    headline = f"On {people(patients)}{whom}, its {name} is {with_interval(score)}."
+    return Finding(question, headline, detail, "good" if skill == "better" and not absent else "warning")
 
 
-def trust(results: dict[str, Any]) -> list[Finding]:
+def trust(results: Figures) -> list[Finding]:
     if not (figures := results.get("calibration")):
         return []
     outcome = figures["outcome"]
@@ -156,7 +100,7 @@ def trust(results: dict[str, Any]) -> list[Finding]:
     return [Finding("Can its probabilities be taken at face value?", headline, detail, tone)]
 
 
-def helped(results: dict[str, Any]) -> Finding:
+def helped(results: Figures) -> Finding:
     question = "Did the unlabelled data help?"
     if (health := results["encoder"]["health"]) and health["collapsed"] and not results.get("pretraining"):
         return Finding(question, "No: the encoder collapsed.", f"{COLLAPSED}, so the model does not use it.", "warning")
@@ -188,7 +132,7 @@ def helped(results: dict[str, Any]) -> Finding:
     return Finding(question, headline, detail, "good" if comparison["outcome"] == "better" else "neutral")
 
 
-def more_labels(results: dict[str, Any]) -> list[Finding]:
+def more_labels(results: Figures) -> list[Finding]:
     if not (curve := results.get("efficiency")):
         return []
     headline = {

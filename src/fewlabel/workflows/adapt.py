@@ -23,8 +23,8 @@ from fewlabel.models.pretrained import Pretrained
 from fewlabel.models.pretrainer import views_for
 from fewlabel.models.self_training import MOST_EXAMPLES, SHARES, SelfTraining
 from fewlabel.nets.encoder import Encoder
-from fewlabel.report.elsewhere import write_elsewhere_report
 from fewlabel.report.examples import write_examples
+from fewlabel.report.shareable import write_report
 from fewlabel.workflows.adaptation_job import AdaptationJob
 from fewlabel.workflows.adaptation_results import MIXED_ITEMS, results_of
 from fewlabel.workflows.compared import ScoringOptions
@@ -102,7 +102,7 @@ def _carry_out(job: AdaptationJob, run: Run, started: float) -> None:
 
     results = results_of(job, adapted, model, values, before, after) | provenance(job.device, started, planner.settings)
     run.write_results(results)
-    write_elsewhere_report(run.report, results)
+    write_report(run.report, results)
     write_examples(run.examples, job.split, views_for(job.recipe.supervised.views, encoder, contract), settings.seed)
 
 

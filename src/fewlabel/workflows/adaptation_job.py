@@ -30,7 +30,7 @@ from fewlabel.models.pretrained import Pretrained
 from fewlabel.models.pretrainer import recipe_architecture
 from fewlabel.models.recipes import Book, Recipe
 from fewlabel.models.workbench import Workbench
-from fewlabel.report.verdict import people
+from fewlabel.report.wording import people
 from fewlabel.train.device import choose_device
 from fewlabel.workflows.compared import Earlier, channel_map_of
 from fewlabel.workflows.load import PathLike, as_cohort

@@ -22,8 +22,7 @@ from fewlabel.models.pretrained import Pretrained
 from fewlabel.models.stored import weights_digest
 from fewlabel.report.cluster_examples import write_cluster_examples, write_patches
 from fewlabel.report.cluster_maps import recording_maps, write_slide_maps
-from fewlabel.report.clusters import cluster_findings, write_cluster_report
-from fewlabel.report.verdict import Finding
+from fewlabel.report.shareable import write_report
 from fewlabel.train.device import choose_device
 from fewlabel.workflows.embed import load_encoder
 from fewlabel.workflows.explored import PLACE, Explored, described_cohort
@@ -37,10 +36,6 @@ USUAL_COUNT = 50
 
 
 class Clustering(Output):
-    @property
-    def opening(self) -> list[Finding]:
-        return cluster_findings(self.results)
-
     @property
     def assignments(self) -> Path:
         return self.folder / "clusters.csv"
@@ -101,7 +96,7 @@ def cluster(
             results = _figures(explored, found, picked, clusters)
             _write_private(output, explored, found, distinct, picked)
             output.write_results(results := results | provenance(chosen, started))
-            write_cluster_report(output.report, results)
+            write_report(output.report, results)
     return output
 
 

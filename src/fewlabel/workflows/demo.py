@@ -10,8 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from fewlabel.core.progress import quietly, say
-from fewlabel.report.elsewhere import write_elsewhere_report
-from fewlabel.report.page import write_report
+from fewlabel.report.shareable import write_report
 from fewlabel.workflows.adapt import adapt
 from fewlabel.workflows.evaluate import evaluate
 from fewlabel.workflows.fit import carry_out
@@ -83,7 +82,7 @@ def _at_the_second_site(run: Run, data: Path, minutes: float, seed: int, device:
     adapted = adapt(run, cohort, out=run.folder / "adapted", minutes=minutes, seed=seed, device=device)
     for output in (evaluated, adapted):
         output.write_results(results := output.results | {"simulated": True})
-        write_elsewhere_report(output.report, results)
+        write_report(output.report, results)
     repair = {name: adapted.results[name] for name in ("metric", "adaptation", "unchecked")}
     results = run.results | {"second_site": {"shift": evaluated.results["shift"], "adapted": repair}}
     write_report(run.report, results)

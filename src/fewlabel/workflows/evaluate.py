@@ -22,7 +22,7 @@ from fewlabel.data.split import Split
 from fewlabel.data.target import SEEN, known_patients
 from fewlabel.measure.scores import by_subgroup
 from fewlabel.models.outside import drop_from, portrait_of, scored_on, shift_between
-from fewlabel.report.elsewhere import write_elsewhere_report
+from fewlabel.report.shareable import write_report
 from fewlabel.train.device import choose_device
 from fewlabel.workflows.compared import (
     Earlier,
@@ -34,7 +34,6 @@ from fewlabel.workflows.compared import (
 from fewlabel.workflows.load import PathLike, as_cohort
 from fewlabel.workflows.output import Output, provenance
 from fewlabel.workflows.request import contents, losses_in, settings_from
-from fewlabel.workflows.run import Findings
 
 
 def evaluate(
@@ -47,13 +46,13 @@ def evaluate(
     device: str = "auto",
     quiet: bool = False,
     **options: Unpack[ScoringOptions],
-) -> Findings:
+) -> Output:
     """Score a run's model, with its own thresholds, on the labelled patients of `data` whom it has not seen.
 
     `label_map` gives the sheet's class or classes for each of the model's that is named otherwise there.
     """
     started = time.monotonic()
-    output = Findings(Path(out).expanduser())
+    output = Output(Path(out).expanduser())
     output.require_free()
     with quietly(quiet):
         earlier, chosen = Earlier.of(run), choose_device(device)
@@ -72,7 +71,7 @@ def evaluate(
                 output.write_split(split)
                 results = _results(earlier, split, matched, settings, chosen, output) | {"channel_map": channel_map}
                 output.write_results(results := results | provenance(chosen, started))
-                write_elsewhere_report(output.report, results)
+                write_report(output.report, results)
     return output
 
 

@@ -33,7 +33,7 @@ from fewlabel.models.pretrained import Pretrained
 from fewlabel.models.pretrainer import views_for
 from fewlabel.readers.sheet import DOMAIN
 from fewlabel.report.examples import Shown, write_examples
-from fewlabel.report.page import write_report
+from fewlabel.report.shareable import write_report
 from fewlabel.train.team import on_all_cards
 from fewlabel.workflows.job import Job
 from fewlabel.workflows.job_summary import census, describe

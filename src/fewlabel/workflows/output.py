@@ -26,8 +26,9 @@ from fewlabel.data.part import identity
 from fewlabel.data.split import Split
 from fewlabel.models.planner import SHARES, Planner
 from fewlabel.readers.discover import RUN_MARKER
+from fewlabel.report.findings import findings
 from fewlabel.report.notebook import findings_html
-from fewlabel.report.verdict import Finding
+from fewlabel.report.wording import Finding
 
 FORMAT = 1
 CURVE_POINTS = 100
@@ -51,8 +52,8 @@ class Output:
 
     @property
     def opening(self) -> list[Finding]:
-        """The findings that the report opens with, for the commands that have a verdict."""
-        return []
+        """The findings that the report opens with."""
+        return findings(self.results)
 
     @property
     def verdict(self) -> str:

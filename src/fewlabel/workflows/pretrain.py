@@ -12,7 +12,7 @@ from fewlabel.core.progress import quietly
 from fewlabel.core.settings import Settings
 from fewlabel.data.cohort import Cohort
 from fewlabel.report.examples import write_examples
-from fewlabel.report.page import write_pretraining_report
+from fewlabel.report.shareable import write_report
 from fewlabel.train.team import on_all_cards
 from fewlabel.workflows.load import PathLike
 from fewlabel.workflows.output import Output, provenance, thinned
@@ -60,8 +60,9 @@ def _carry_out(job: PretrainingJob, output: Output, started: float) -> None:
         planner.reserve(REPORT_SECONDS)
         encoder, taught, facts = job.teach(planner, output.checkpoints / "Pretraining.safetensors")
         encoder.save(output.folder)
-        results = {"data": facts, "health": taught.health, "curves": {"Pretraining": thinned(taught.losses)}}
+        curves = {"Pretraining": thinned(taught.losses)}
+        results = {"command": "pretrain", "data": facts, "health": taught.health, "curves": curves}
         results |= provenance(job.device, started, planner.settings)
         output.write_results(results)
-        write_pretraining_report(output.report, results)
+        write_report(output.report, results)
         write_examples(output.examples, job.split, taught.objective.views, planner.settings.seed)

@@ -1,21 +1,13 @@
-"""The folders that hold a verdict: a run, and a look at another cohort."""
+"""The folder that holds a model."""
 
 import shutil
 from functools import cached_property
 
 from fewlabel.models.model import Model
-from fewlabel.report.findings import findings
-from fewlabel.report.verdict import Finding
 from fewlabel.workflows.output import Output
 
 
-class Findings(Output):
-    @property
-    def opening(self) -> list[Finding]:
-        return findings(self.results)
-
-
-class Run(Findings):
+class Run(Output):
     def write_model(self, model: Model) -> None:
         """In the place of any earlier one, whose weights must never meet this one's description."""
         scratch, folder = self.folder / ".model", self.folder / "model"

@@ -33,14 +33,14 @@ from fewlabel.models.pretrainer import Pretrainer
 from fewlabel.models.starts import Starts
 from fewlabel.models.stored import weights_digest
 from fewlabel.readers.sheet import SUBGROUP
-from fewlabel.report.elsewhere import write_elsewhere_report, write_private_maps
+from fewlabel.report.cohort_maps import write_private_maps
+from fewlabel.report.shareable import write_report
 from fewlabel.train.device import choose_device, keep_resident_if_it_fits
 from fewlabel.workflows.carried import encoder_folder
 from fewlabel.workflows.compared import census, channel_map_of
 from fewlabel.workflows.load import PathLike, SignalOptions, as_cohort
 from fewlabel.workflows.output import Output, provenance
 from fewlabel.workflows.request import contents, losses_in, settings_from, with_statements
-from fewlabel.workflows.run import Findings
 
 SIDES = ("A", "B")
 PRETRAINING_MINUTES = 1.0
@@ -60,14 +60,14 @@ def shift(
     device: str = "auto",
     quiet: bool = False,
     **options: Unpack[ShiftOptions],
-) -> Findings:
+) -> Output:
     """Test whether two cohorts differ by more than their patients do, map them, and say how they differ.
 
     `labels` are the two cohorts' sheets, for their patients and the private map. The features are random convolutions,
     unless `encoder` is a folder that `fit` or `pretrain` wrote, or names one to pretrain on both for `minutes`.
     """
     started = time.monotonic()
-    output = Findings(Path(out).expanduser())
+    output = Output(Path(out).expanduser())
     output.require_free()
     with quietly(quiet):
         if isinstance(labels, str) or not isinstance(labels, Sequence) or len(labels) != 2:
@@ -104,7 +104,7 @@ def shift(
                 "data": census(dict(zip(SIDES, parts, strict=True)), split.left_out) | {"input": contract.describe()},
             }
             output.write_results(results := results | provenance(chosen, started))
-            write_elsewhere_report(output.report, results)
+            write_report(output.report, results)
             if drawn:
                 write_table(output.folder / "map.csv", places := _places(drawn, parts, portraits))
                 write_private_maps(output.examples, places)

@@ -23,7 +23,7 @@ from fewlabel.measure.tidy import COLUMNS, over_seeds
 from fewlabel.models.cost import Cost
 from fewlabel.models.experiment import Experiment
 from fewlabel.models.grid import CONTROLS, POOLED, Grid, StudyBook
-from fewlabel.report.study import write_study_report
+from fewlabel.report.shareable import write_report
 from fewlabel.train.device import choose_device, describe_device
 from fewlabel.train.team import on_all_cards
 from fewlabel.workflows.output import Output, provenance, thinned
@@ -89,7 +89,7 @@ def study(
                 results = _results(book, sets, plan, outcomes) | {"notes": notes, "quick": quick}
                 results |= provenance(chosen, started)
                 output.write_results(results)
-                write_study_report(output.report, results)
+                write_report(output.report, results)
     return output
 
 
@@ -228,6 +228,7 @@ def _results(
             ],
         }
     return {
+        "command": "study",
         "title": book.title or book.name,
         "metric": book.metric,
         "scale": book.model_dump(

@@ -1,50 +1,24 @@
-"""The shareable report of `cluster`, drawn from its results alone."""
+"""What the clusters show, in plain words."""
 
-from pathlib import Path
-from typing import Any
-
-import numpy as np
-from matplotlib.figure import Figure
-
-from fewlabel.data.patients import FEWEST_PATIENTS
 from fewlabel.measure.clusters import DOMINANT
-from fewlabel.report.figures import BLUE, ORANGE, panels, plot
-from fewlabel.report.page import write_page
-from fewlabel.report.verdict import Finding
+from fewlabel.measure.scores import Figures
+from fewlabel.report.wording import Finding, counted
 
-Figures = dict[str, Any]
-
-MOST_LISTED = 200
 MOSTLY_DOMINATED = 0.5  # of the items
 
 
-def write_cluster_report(path: Path, results: Figures) -> None:
-    images = {"sizes": _sizes(results)} | ({"elbow": _elbow(results["elbow"])} if results["elbow"] else {})
-    write_page(
-        path,
-        "clusters.html",
-        results=results,
-        findings=cluster_findings(results),
-        images=images,
-        listed=results["clusters"][:MOST_LISTED],
-        who=_who(results),
-        fewest=FEWEST_PATIENTS,
-        simulated=False,
-    )
-
-
-def cluster_findings(results: Figures) -> list[Finding]:
+def of_clusters(results: Figures) -> list[Finding]:
     return [_count(results), *_patients(results), *_labels(results["labels"]), _sample(results)]
 
 
-def _who(results: Figures) -> str:
+def counted_as_one(results: Figures) -> str:
     data = results["data"]
     return "patient" if data["patients_stated"] else "slide" if data["unit"] == "tiles" else "recording"
 
 
 def _count(results: Figures) -> Finding:
     data, elbow, count = results["data"], results["elbow"], results["count"]
-    headline = f"{data['items']:,} {data['unit']} were put in {count:,} cluster{'s' * (count > 1)}."
+    headline = f"{data['items']:,} {data['unit']} were put in {counted(count, 'cluster')}."
     if not elbow:
         detail = "That is the number asked for." if count == results["asked"] else "Too few items differ to make more."
     elif elbow["clear"]:
@@ -64,7 +38,7 @@ def _count(results: Figures) -> Finding:
 def _patients(results: Figures) -> list[Finding]:
     if results["in_dominated_clusters"] is None or results["patients"] == results["data"]["items"]:
         return []
-    who, share = _who(results), results["in_dominated_clusters"]
+    who, share = counted_as_one(results), results["in_dominated_clusters"]
     question = f"Do the clusters only tell {who}s apart?"
     detail = f"{share:.0%} of the items are in clusters of which one {who} gives over {DOMINANT:.0%}."
     if share > MOSTLY_DOMINATED:
@@ -94,31 +68,3 @@ def _sample(results: Figures) -> Finding:
     if count == reached < total:
         detail += f" A --count of {total:,} or more reaches the smaller clusters too."
     return Finding("What is worth labelling?", f"representatives.csv lists {count:,}, from {reach}.", detail, "neutral")
-
-
-@plot
-def _elbow(elbow: Figures) -> Figure:
-    figure, plots = panels(2, 2, 2.6)
-    at = elbow["clusters"].index(elbow["chosen"])
-    for axes, scale in zip(plots, ("linear", "log"), strict=True):
-        axes.plot(elbow["clusters"], elbow["inertia"], "o-", color=BLUE, markersize=3)
-        axes.plot(elbow["chosen"], elbow["inertia"][at], "o", color=ORANGE)
-        axes.set(xscale=scale, xlabel="Clusters" + ", on a logarithmic axis" * (scale == "log"), ylim=(0, None))
-        axes.xaxis.set_major_formatter("{x:,g}")
-        axes.xaxis.set_minor_formatter("")
-    plots[0].set_ylabel("Inertia")
-    return figure
-
-
-@plot
-def _sizes(results: Figures) -> Figure:
-    figure, (sizes, shares) = panels(2, 2, 2.4)
-    edges = np.arange(results["count"] + 1) + 0.5
-    sizes.stairs([row["items"] for row in results["clusters"]], edges, fill=True, color=BLUE)
-    shares.stairs([100 * row["top_patient_share"] for row in results["clusters"]], edges, fill=True, color=ORANGE)
-    sizes.set(ylabel=results["data"]["unit"].capitalize())
-    shares.set(ylabel=f"% from its main {_who(results)}", ylim=(0, 100))
-    for axes in (sizes, shares):
-        axes.set(xlabel="Cluster", xmargin=0)
-        axes.locator_params(axis="x", integer=True)
-    return figure

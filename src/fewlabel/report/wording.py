@@ -1,0 +1,81 @@
+"""How figures, counts and items are put into words, on every page."""
+
+import math
+import textwrap
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import pandas as pd
+
+from fewlabel.measure.bootstrap import Estimate
+
+METRIC_NAMES = {
+    "macro_auroc": "macro AUROC",
+    "macro_f1": "macro F1",
+    "tuned_macro_f1": "macro F1 at tuned thresholds",
+    "accuracy": "accuracy",
+    "kappa": "Cohen's kappa",
+    "mae": "mean absolute error",
+    "kendall_tau": "Kendall's tau",
+    "dice": "Dice",
+    "image_dice": "mean Dice of an image",
+    "iou": "intersection over union",
+    "overlap": "overlapping index",
+    "overlap_reference": "index of two halves",
+}
+BASELINE_TITLE = "The blend without unlabelled data"
+
+Tone = Literal["good", "neutral", "warning"]
+
+
+class Finding(NamedTuple):
+    question: str
+    headline: str
+    detail: str
+    tone: Tone
+
+
+def number(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "undefined"
+    size = abs(value)
+    decimals = min(-math.floor(math.log10(size)), 9) if 0 < size < 0.001 else 3 if size < 10 else 1
+    return f"{value:{sign},.{decimals}f}"
+
+
+def interval(estimate: Estimate, sign: str = "") -> str:
+    if estimate["low"] is None:
+        return "no interval"
+    return f"{number(estimate['low'], sign)} to {number(estimate['high'], sign)}"
+
+
+def with_interval(estimate: Estimate, sign: str = "") -> str:
+    span = f" (95% interval {interval(estimate, sign)})" if estimate["low"] is not None else ""
+    return number(estimate["value"], sign) + span
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def people(count: int) -> str:
+    return counted(count, "patient")
+
+
+def sentences(*remarks: object) -> str:
+    """Those that apply, as one paragraph. One that does not apply is anything false."""
+    return " ".join(str(it) for it in remarks if it)
+
+
+def short(name: str, length: int = 22) -> str:
+    text = "".join(char for char in name if char.isprintable())
+    return text if len(text) <= length else textwrap.wrap(text, length - 1)[0] + "…"
+
+
+def caption(item: Mapping[str, Any]) -> str:
+    """A row of a cohort's table: its file, its place there, and any label. For private pages only."""
+    record = "" if pd.isna(item.get("row")) else f", row {item['row']:.0f}"
+    span = "" if pd.isna(item.get("start")) else f", {item['start']:.6g} to {item['end']:.6g} s"
+    tile = "" if pd.isna(item.get("x")) else f" at {item['x']},{item['y']}"
+    label = f": labelled {item['label']}" if item.get("label") and not item.get("mask") else ""
+    return f"{item['file']}{record}{span}{tile}{label}"
