@@ -16,8 +16,10 @@ from fewlabel.core.geojson import DISTINCT_COLOURS
 from fewlabel.data.task import Task
 from fewlabel.measure import scores
 from fewlabel.measure.bootstrap import Bootstrap
+from fewlabel.measure.tidy import AXES
 from fewlabel.report import figures, plots, strips, tables
 from fewlabel.report.shareable import write_report
+from fewlabel.report.study import Section
 from fewlabel.report.timelines import timelines, write_timelines
 
 NAMES = tuple(f"Incomplete right bundle branch block with left anterior hemiblock, type_{it:02}" for it in range(70))
@@ -133,6 +135,17 @@ def test_a_confusion_matrix_is_shaded_by_the_true_class_and_numbers_long_names()
     ((headings, rows),) = tables.confusion([[3, 1], [0, 0]], NAMES[:2]).pieces()
     assert headings == ["1", "2"]
     assert rows == [(f"1. {NAMES[0]}", [("3", 0.75), ("1", 0.25)]), (f"2. {NAMES[1]}", [("0", 0), ("0", 0)])]
+
+
+@pytest.mark.parametrize(("metric", "shades"), [("macro_f1", [0, 0.25, 1]), ("mae", [1, 0.75, 0])])
+def test_a_studys_heat_map_has_the_scores_themselves_and_the_best_darkest(metric, shades):
+    same = dict.fromkeys([*AXES, "class"], "") | dict.fromkeys(["deviation", "gain", "gain_deviation"])
+    rows = [
+        same | {"metric": metric, "method": name, "mean": mean} for name, mean in (("a", 0.5), ("b", 0.625), ("c", 1))
+    ]
+    ((_, matrix),) = Section({"scores": rows, "columns": ["method"]}, metric).heat_maps()
+    ((headings, ((_, cells),)),) = matrix.pieces()
+    assert (headings, cells) == (["a", "b", "c"], list(zip(["0.500", "0.625", "1.000"], shades, strict=True)))
 
 
 def test_a_users_own_style_does_not_reach_a_plot_and_any_name_reaches_its_legend():

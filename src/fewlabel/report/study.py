@@ -88,9 +88,8 @@ class Section:
         across = labels(scores, [it for it in columns if it in varied])
         means = scores.assign(down=down, across=across).pivot(index="down", columns="across", values="mean")
         means = means.loc[down.unique(), across.unique()].astype(float)
-        merit = -means if self.metric == "mae" else means
-        merit -= merit.min(axis=None)
-        return Matrix(means.map(number, na_action="ignore"), merit / merit.max(axis=None))
+        lead = means.max(axis=None) - means if self.metric == "mae" else means - means.min(axis=None)
+        return Matrix(means.map(number, na_action="ignore"), lead / lead.max(axis=None))
 
 
 def sections(results: Figures) -> list[Section]:
