@@ -126,18 +126,6 @@ def page_text(path):
     return re.sub(r'(xml;)?base64,([^"]+)', lambda match: base64.b64decode(match[2]).decode() if match[1] else "", page)
 
 
-def assert_exports(module, x, folder):
-    """onnxruntime gives the module's own outputs, for another batch size than it was exported with."""
-    import onnxruntime
-
-    x, path, shapes = torch.as_tensor(x), folder / "model.onnx", ({0: torch.export.Dim("batch")},)
-    torch.onnx.export(
-        module.eval(), (x[:3],), path, input_names=["x"], dynamic_shapes=shapes, optimize=False, verbose=False
-    )
-    (exported,) = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
-    np.testing.assert_allclose(exported, module(x).detach(), atol=2e-3)
-
-
 def quick_fit(cohort, out, **options):
     return fl.fit(cohort, out=out, **{"settings": QUICK, "device": "cpu", "quiet": True} | options)
 

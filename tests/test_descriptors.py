@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import QUICK, assert_exports, heartbeats, quick_fit, tones, write_edf
+from helpers import QUICK, heartbeats, quick_fit, tones, write_edf
 from scipy.signal import welch
 from sklearn.ensemble import ExtraTreesRegressor
 
@@ -78,12 +78,6 @@ def test_descriptors_stay_finite_on_flat_and_wild_signals_and_ignore_their_batch
     torch.testing.assert_close(module(x[:1]), found[:1], atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("shape", [SHAPES[1], SHAPES[2], SHAPES[4]])
-def test_descriptors_export(shape, tmp_path):
-    torch.manual_seed(0)
-    assert_exports(descriptors(*shape), torch.randn(5, shape[0], shape[1] + 2 * shape[2]), tmp_path)
-
-
 def test_a_forest_is_scikit_learn_s_but_never_jumps():
     torch.manual_seed(0)
     features, new = torch.randn(2, 200, 20)
@@ -99,14 +93,12 @@ def test_a_forest_is_scikit_learn_s_but_never_jumps():
 
 
 @pytest.mark.parametrize("labels", [1, 3, 20])
-def test_a_forest_finds_each_of_several_labels_in_its_own_column(labels, tmp_path):
+def test_a_forest_finds_each_of_several_labels_in_its_own_column(labels):
     torch.manual_seed(0)
     features, new = torch.randn(2, 600, 20)
     shape, forest = grow(features, (features[:, :labels] > 0).float(), "multilabel", 100, 0)
     assert shape.apart == (labels < 20)
     assert ((forest(new) > 0) == (new[:, :labels] > 0)).float().mean(0).min() > 0.7
-    if labels == 3:
-        assert_exports(forest, new[:5], tmp_path)
 
 
 def test_a_widened_window_has_what_lies_around_it_and_repeats_itself_at_a_gap():

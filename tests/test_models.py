@@ -5,9 +5,10 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, assert_exports, heartbeats
+from helpers import QUICK, heartbeats
 from safetensors.torch import load_file, save_file
 from sklearn.linear_model import LogisticRegression, Ridge
+from test_export import STORED
 from torch import nn
 
 import fewlabel as fl
@@ -22,8 +23,7 @@ from fewlabel.models.decision import choose_thresholds, decide
 from fewlabel.models.develop import develop
 from fewlabel.models.model import Member, Model
 from fewlabel.models.planner import Planner
-from fewlabel.models.predictor import Together
-from fewlabel.nets.compact import Fine
+from fewlabel.nets.layers import ConvBody
 from fewlabel.workflows.job import Job
 
 LABEL = np.arange(60) % 2
@@ -68,11 +68,11 @@ def test_every_candidate_learns_saves_and_loads(name, developed, tmp_path):
     assert torch.equal(fl.load_model(tmp_path)(x), expected)
 
 
-def test_every_part_of_a_candidate_exports(developed, tmp_path):
-    parts = {name: {type(it) for it in each.predictor.modules()} for name, each in developed.fitted.items()}
-    names = ["trees", "beat_rocket", "finetune"]  # exporting them all takes long
-    assert set().union(*parts.values()) - {Fine} == set().union(*map(parts.get, names))
-    assert_exports(Together(developed.fitted[it].predictor for it in names), ecgs_of(LABEL[:10], 100) + 2, tmp_path)
+def test_every_candidate_is_made_of_parts_whose_export_is_tested(developed):
+    def parts(modules):
+        return {type(part) for it in modules for part in it.modules() if not isinstance(part, ConvBody)}
+
+    assert parts(it.predictor for it in developed.fitted.values()) <= parts([fl.load_model(STORED)])
 
 
 def test_a_probe_leaves_the_encoder_as_it_was_and_fine_tuning_does_not(bench, developed):

@@ -93,18 +93,6 @@ def test_patches_are_classified_and_the_model_repeats_itself_on_another_format(p
     readable(patch_run.examples)
 
 
-@pytest.mark.parametrize("name", ["patch_run", "mask_run", "slide_run"])
-def test_a_model_of_images_exports(name, request, tmp_path):
-    import onnxruntime
-
-    model = fl.load_model(request.getfixturevalue(name).folder)
-    model.predictors, model.manifest = model.predictors[:1], model.manifest.replaced(members=model.manifest.members[:1])
-    x = 255 * torch.rand(2, 3, model.contract.samples, model.contract.samples)
-    torch.onnx.export(model, (x,), tmp_path / "model.onnx", input_names=["x"], optimize=False, verbose=False)
-    (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x.numpy()})
-    np.testing.assert_allclose(exported, model(x).detach(), atol=1e-3)
-
-
 def test_masks_are_cross_validated_too(patches, tmp_path):
     sheet = pd.read_csv(patches / "masks.csv").drop(columns="split", errors="ignore")[:24]
     settings = TINY.replaced(folds=2, scratch_steps=2, finetune_steps=2, pretrain_steps=2)

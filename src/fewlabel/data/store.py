@@ -20,7 +20,7 @@ from fewlabel.data.tiling import conformed_image, picture_of
 from fewlabel.data.tissue import own_mask
 from fewlabel.data.workers import dismiss, in_chunks
 
-VERSION = 7  # raise it when decoding changes
+VERSION = 8  # raise it when decoding changes
 
 
 def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded]]:

@@ -13,12 +13,12 @@ from fewlabel.core.errors import UnusableFile
 from fewlabel.data.catalogue import Listing
 from fewlabel.data.conform import Decoded
 from fewlabel.data.contract import Contract
-from fewlabel.data.picture import Picture, Pixels, evenly
+from fewlabel.data.picture import Picture, evenly
 from fewlabel.data.sketch import sketch
 from fewlabel.data.spacing import PATCH_SPARE, starts
 from fewlabel.data.stain import stain_gains
 from fewlabel.data.tissue import Tiling, Tissue, all_tiles, find_tissue, tiles_on
-from fewlabel.readers.source import ImageFile, Region
+from fewlabel.readers.source import Region
 
 SKETCH_SIDE, MOST_PLAIN_COLOURS = 32, 4
 TRIED_TILES, MOST_DAMAGED = 16, 0.2
@@ -72,21 +72,13 @@ def _slide(listing: Listing, blank: Picture, contract: Contract) -> Decoded:
     tissue, tiling = tiled(listing, contract)
     if not len(tiling.places):
         raise UnusableFile(NO_TISSUE)
-    corners = tiling.places[evenly(len(tiling.places), TRIED_TILES)].tolist()
-    tried = [_tile(blank.source, x, y, tiling.side) for x, y in corners]
-    if (lost := sum(it is None for it in tried)) > MOST_DAMAGED * len(tried):
-        raise UnusableFile(f"damaged: {lost} of the {len(tried)} tiles that were tried cannot be read")
     places = (tiling.places / blank.step).round().astype(np.int32)
-    gains = stain_gains(np.stack([it for it in tried if it is not None]), contract.stain) if contract.stain else ()
+    tried = [blank.window(x, y, contract.samples) for x, y in places[evenly(len(places), TRIED_TILES)].tolist()]
+    if len(blank.lost) > MOST_DAMAGED * len(tried):
+        raise UnusableFile(f"damaged: {len(blank.lost)} of the {len(tried)} tiles that were tried cannot be read")
+    gains = stain_gains(np.stack(tried), contract.stain) if contract.stain else ()
     picture = picture_of(listing, contract, places, gains)
     return Decoded(picture, listing.content, sketch=_sketch(Image.fromarray(tissue.thumbnail)), gains=gains)
-
-
-def _tile(source: ImageFile, x: int, y: int, side: int) -> Pixels | None:
-    try:
-        return source.pixels(Region(x, y, side, side), SKETCH_SIDE * 7, SKETCH_SIDE * 7)
-    except Exception:  # format libraries raise all kinds on damaged files
-        return None
 
 
 def _sketch(image: Image.Image) -> str:

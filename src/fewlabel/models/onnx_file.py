@@ -26,7 +26,7 @@ from fewlabel.core.errors import UserError
 from fewlabel.core.garbage import accumulating
 from fewlabel.core.progress import hushed
 from fewlabel.models.model import Model
-from fewlabel.models.whole import Judge, Outputs, WholeSignal, whole_of
+from fewlabel.models.whole import Judge, WholeSignal, whole_of
 from fewlabel.nets.minirocket import MiniRocket
 
 PRODUCER, OPSET, IR_VERSION = "fewlabel", 18, 8
@@ -96,15 +96,19 @@ def is_ours(path: Path) -> bool:
 
 
 def checked(content: bytes, model: Model) -> float:
-    """The most that onnxruntime's answers for some `examples` differ from torch's; a number's in its deviations."""
-    x, whole, options = examples(model, 2), whole_of(model, Judge(model).each), onnxruntime.SessionOptions()
+    """How far onnxruntime's outputs are from torch's, which must be little. A large output may differ in proportion.
+
+    They are the raw ones, since a sure answer hides an error. Of three `examples` the median counts: on noise, rounding
+    can decide where a heartbeat is.
+    """
+    x, whole, options = examples(model, 3), whole_of(model, Judge(model).each), onnxruntime.SessionOptions()
+    name = "probabilities" if model.task.kind == "mask" else "raw"
     options.intra_op_num_threads = torch.get_num_threads()
-    with torch.no_grad():
-        expected: list[Outputs] = [whole(it) for it in x]
-    name = "values" if model.task.kind == "number" else "probabilities"
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    (found,) = session.run([name], {INPUT: x.numpy()})
-    difference = float(np.abs(found - np.stack([it[name] for it in expected])).max()) / model.task.scale
+    with torch.no_grad():
+        expected = np.stack([whole(it)[name] for it in x])
+    errors = np.abs(session.run([name], {INPUT: x.numpy()})[0] - expected) / (1 + np.abs(expected))
+    difference = float(np.median(errors.reshape(len(x), -1).max(1)))
     if not difference <= TOLERANCE:
         raise UserError(f"In ONNX the model's answers differ by {difference:.2g}, so nothing was written. {FIX}")
     return difference

@@ -18,6 +18,8 @@ from fewlabel.models.model import Model
 from fewlabel.models.segmentation import overlap, ramp
 from fewlabel.nets.attention import pooled
 
+PILLOW_STEPS = 2**22  # of its filter's weights, whose rounding decides the ties
+
 Outputs = dict[str, Tensor]
 # What a judge gives for each of some windows, stacked.
 Judging = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -52,6 +54,9 @@ class Whole(nn.Module):
         self.model, self.judging = model, judging
         self.side, self.context = model.contract.samples, model.context
 
+    def of_item(self, raw: Tensor, distance: Tensor) -> Outputs:
+        return self.named(raw, distance) | {"raw": raw}
+
     def named(self, raw: Tensor, distance: Tensor, prefix: str = "") -> Outputs:
         task = self.model.task
         found = {"values" if task.kind == "number" else "probabilities": (values := activate(task, raw))}
@@ -74,7 +79,7 @@ class WholeSignal(Whole):
         steps = torch.arange(-self.context, self.side + self.context)
         wanted, repeated = firsts + steps, firsts + steps % _scalar(length).clip(max=self.side)
         raw, distances = self.judging(x[:, wanted.where((wanted >= 0) & (wanted < length), repeated)].transpose(0, 1))
-        return self.named(raw.mean(0), distances.mean()) | self.named(raw, distances, "window_")
+        return self.of_item(raw.mean(0), distances.mean()) | self.named(raw, distances, "window_")
 
 
 class WholePatch(Whole):
@@ -87,7 +92,7 @@ class WholePatch(Whole):
             x = _resized(x, side)
         x = _restained(x, x, self.model.contract.stain)
         raw, distances = self.judging(_windows(x, *self.spans(x, spare=PATCH_SPARE)))
-        return self.named(raw.mean(0), _evenly(distances, GAUGED_TILES).mean())
+        return self.of_item(raw.mean(0), _evenly(distances, GAUGED_TILES).mean())
 
     def spans(self, x: Tensor, overlap: int = 0, spare: float = 0.0) -> list[Tensor]:
         """The rows that each row of windows covers, (windows, side); then the same for columns."""
@@ -122,9 +127,8 @@ class WholeSlide(Whole):
         model = self.model
         judged, distances = self.judging(_restained(x, _evenly(x, TRIED_TILES), model.contract.stain))
         members, bag = judged.unbind(1), torch.zeros_like(distances, dtype=torch.long)
-        found = self.named(
-            model.blend([pooled(it, bag, 1)[0] for it in members]), _evenly(distances, GAUGED_TILES).mean()
-        )
+        raw = model.blend([pooled(it, bag, 1)[0] for it in members])
+        found = self.of_item(raw, _evenly(distances, GAUGED_TILES).mean())
         found |= self.named(model.blend([it[:, :-1] for it in members]), distances, "tile_")
         return found | {"attention": model.attention(members, bag, 1)}
 
@@ -171,9 +175,9 @@ def _resized(x: Tensor, side: int) -> Tensor:
         size = (length / step).round()
         scale, places = length / size, torch.arange(x.shape[2])[:, None]
         weights = (1 - (places + 0.5 - (_places(size.long()) + 0.5) * scale).abs() / scale.clip(min=1)).clip(min=0)
-        x = x @ (weights / weights.sum(0)).float()
+        x = x.double() @ ((weights / weights.sum(0) * PILLOW_STEPS).round() / PILLOW_STEPS)
         x = x.where(size == length, (x + 0.5).floor()).mT
-    return x
+    return x.float()
 
 
 def _restained(x: Tensor, measured: Tensor, reference: tuple[float, ...] | None) -> Tensor:

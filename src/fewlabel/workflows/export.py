@@ -16,7 +16,7 @@ from fewlabel.workflows.output import Output
 
 
 class Exported(NamedTuple):
-    """The ONNX `file` and its `card`. `difference` is the most that onnxruntime and torch were found to differ by."""
+    """The ONNX `file` and its `card`. `difference` is between onnxruntime's and torch's outputs on made-up items."""
 
     file: Path
     card: Path
