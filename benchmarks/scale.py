@@ -28,7 +28,7 @@ import fewlabel as fl
 from fewlabel.data.recording import Recording
 from fewlabel.data.split import split_cohort
 from fewlabel.data.windows import HOST, SignalWindows
-from fewlabel.models.predictor import item_means
+from fewlabel.models.outputs import item_means
 from fewlabel.nets.layers import Standardise
 from fewlabel.nets.minirocket import MiniRocket
 from fewlabel.workflows.load import load

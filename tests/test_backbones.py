@@ -14,7 +14,8 @@ from torch.nn import functional
 
 from fewlabel.core.errors import UserError
 from fewlabel.models import hub
-from fewlabel.models.weights import Unavailable, find_start, is_architecture, random_start
+from fewlabel.models.hub import Unavailable
+from fewlabel.models.weights import find_start, is_architecture, random_start
 from fewlabel.nets.backbones import IMAGENET_DEVIATION, IMAGENET_MEAN, Backbone, ImageBody
 from fewlabel.nets.trunks import TimmTrunk
 

@@ -19,7 +19,7 @@ import fewlabel as fl
 from fewlabel.core.tensors import read_tensors
 from fewlabel.data.recording import Recording
 from fewlabel.data.windows import SignalWindows
-from fewlabel.models.predictor import item_means
+from fewlabel.models.outputs import item_means
 from fewlabel.train import device as devices
 from fewlabel.train.loop import train
 from fewlabel.train.parcels import packed, unpacked
@@ -55,7 +55,7 @@ class TestTwoProcesses:
         torch.testing.assert_close(shared, alone, atol=2e-5, rtol=1e-3)
 
     def test_every_window_counts_once_in_an_items_mean(self, monkeypatch):
-        monkeypatch.setattr("fewlabel.models.predictor.STEPS_AT_ONCE", {"cpu": 8})
+        monkeypatch.setattr("fewlabel.models.outputs.STEPS_AT_ONCE", {"cpu": 8})
         values = [np.random.default_rng(it).normal(size=(4 * it, 2)).astype(np.float32) for it in (1, 2, 9, 5, 3)]
         windows, items = SignalWindows(list(map(Recording.unbroken, values)), 4), np.array([0, 2, 4])
         found = item_means(torch.nn.Flatten(), windows, items, CPU, "")
@@ -75,7 +75,7 @@ class TestTwoProcesses:
         assert "in 2 processes" in capsys.readouterr().err
         assert run.results["test"]["macro_f1"]["value"] > 0.9
         alone = fl.embed(run.folder, cohort, quiet=True).vectors
-        monkeypatch.setattr("fewlabel.models.predictor.STEPS_AT_ONCE", {"cpu": 1000})
+        monkeypatch.setattr("fewlabel.models.outputs.STEPS_AT_ONCE", {"cpu": 1000})
         np.testing.assert_allclose(fl.embed(run.folder, cohort, quiet=True).vectors, alone, atol=1e-4)
         study = tmp_path / "study.toml"
         study.write_text(

@@ -71,8 +71,8 @@ class Windows:
         raise NotImplementedError
 
     def widened(self, context: int) -> "Windows":
-        """The same windows, each with so many samples of its recording before and after it."""
-        raise NotImplementedError
+        """The same windows, each with so many samples of its recording before and after it. Images have none."""
+        return self
 
     def blank(self, count: int, device: torch.device) -> Tensor:
         """Room for so many windows, with their channels last in memory."""
@@ -137,6 +137,8 @@ class SignalWindows(Windows):
 
     def widened(self, context: int) -> Self:
         """Where the recording ends or has a gap, the window itself is repeated."""
+        if not context:
+            return self
         wide = copy.copy(self)
         vars(wide).pop("sample", None)
         wide._context, wide.samples, wide.resident = context, self.samples + 2 * context, None

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fewlabel.data.windows import Rows
+from fewlabel.measure.spread import floored
 
 COMPONENTS = 64
 REACH = 0.5  # of the usual squared distance: how far an item stands for others
@@ -20,7 +21,7 @@ def places(views: Sequence[Tensor]) -> Tensor:
     reduced = []
     for features in views:
         deviation, mean = torch.std_mean(features, 0, correction=0)
-        scaled = (features - mean) / (deviation + 0.02 * deviation.mean() + 1e-6)
+        scaled = (features - mean) / floored(deviation)
         found = scaled @ torch.svd_lowrank(scaled, q=min(COMPONENTS, *scaled.shape))[2]
         reduced.append(found / (found.norm(dim=1).mean() + 1e-9))
     return functional.normalize(torch.cat(reduced, 1), dim=1)

@@ -9,6 +9,7 @@ from fewlabel.measure.bootstrap import Bootstrap
 from fewlabel.measure.metrics import Array
 from fewlabel.measure.portrait import Portrait
 from fewlabel.measure.scores import Figures
+from fewlabel.measure.spread import floored
 
 PERMUTATIONS, LEVEL = 999, 0.01
 RIDGE = 0.1  # of the kernel's spread between patients
@@ -48,7 +49,7 @@ def shift_test(first: Portrait, second: Portrait) -> Figures:
 def _patient_kernel(features: Array, person: np.typing.NDArray[np.int64]) -> Array:
     """The mean similarity of two patients' windows. Unlike that of their means, it does not grow with their number."""
     deviation = features.std(0)
-    distances = pdist(features / (deviation + 0.02 * deviation.mean() + 1e-12), "sqeuclidean")
+    distances = pdist(features / floored(deviation), "sqeuclidean")
     kernel = np.exp(-squareform(distances) / (np.median(distances) + 1e-12))
     shares = np.eye(person.max() + 1)[person]
     shares /= shares.sum(0)

@@ -13,8 +13,9 @@ from fewlabel.measure.scores import Figures
 from fewlabel.models.adapter import Adapter
 from fewlabel.models.decision import activate, choose_thresholds, plain_thresholds, values_of
 from fewlabel.models.model import Member, Model
+from fewlabel.models.outputs import item_means
 from fewlabel.models.planner import FEWEST_STEPS, Planner
-from fewlabel.models.predictor import Predictor, item_means
+from fewlabel.models.predictor import Predictor
 from fewlabel.models.self_training import SelfTraining, spread
 from fewlabel.train.loop import seconds_per_step
 

@@ -18,7 +18,7 @@ from fewlabel.measure.scores import Answers
 from fewlabel.models.decision import answers_to, plain_thresholds, values_of
 from fewlabel.models.develop import BASELINE_HEADS, HEADS, MODEL, Developed
 from fewlabel.models.model import Answer
-from fewlabel.models.predictor import Together, outputs_on
+from fewlabel.models.outputs import Together, outputs_on
 from fewlabel.models.segmentation import Segmenter
 
 CONSTANT = "constant"

@@ -11,8 +11,10 @@ from fewlabel.data.batches import Batch, BatchSource
 from fewlabel.data.picture import evenly
 from fewlabel.data.recording import Recording
 from fewlabel.data.windows import SignalWindows
+from fewlabel.measure.spread import floored
 from fewlabel.models.linear import base_outputs
-from fewlabel.models.predictor import Predictor, bags_in, item_means
+from fewlabel.models.outputs import bags_in, item_means
+from fewlabel.models.predictor import Predictor
 from fewlabel.models.workbench import Fitted, Workbench
 from fewlabel.nets.attention import COMPONENTS, AttentionHead, pooled
 from fewlabel.objectives.base import Objective
@@ -95,7 +97,7 @@ def _components(bench: Workbench, predictor: Predictor, head: AttentionHead, row
     )
     features = item_means(predictor.features, windows, rows[measured], bench.device, title)
     deviation, mean = torch.std_mean(features, 0, correction=0)
-    scale = deviation + 0.02 * deviation.mean() + 1e-6
+    scale = floored(deviation)
     with seeded(bench.seed("components"), bench.device):
         _, sizes, basis = torch.svd_lowrank((features - mean) / scale, q=min(COMPONENTS, *features.shape))
     sizes = (sizes / len(features) ** 0.5).clamp(min=1e-3)

@@ -10,7 +10,7 @@ from fewlabel.data.picture import evenly
 from fewlabel.data.recording import Recording
 from fewlabel.data.windows import Rows, SignalWindows, Windows
 from fewlabel.models.budgeted import Budgeted
-from fewlabel.models.predictor import item_means
+from fewlabel.models.outputs import item_means
 from fewlabel.models.pretrainer import recipe_architecture
 from fewlabel.models.recipes import Book
 from fewlabel.models.workbench import Fitted

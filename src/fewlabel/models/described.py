@@ -12,8 +12,9 @@ from fewlabel.data.spans import covers
 from fewlabel.data.windows import Rows
 from fewlabel.models.beats import has_heartbeats
 from fewlabel.models.budgeted import Budgeted
+from fewlabel.models.outputs import item_means
 from fewlabel.models.planner import MOST_FEATURE_VALUES
-from fewlabel.models.predictor import Architecture, Predictor, Trees, item_means
+from fewlabel.models.predictor import Architecture, Predictor, Trees
 from fewlabel.models.trees import grow
 from fewlabel.models.workbench import Fitted
 from fewlabel.nets.descriptors import Descriptors

@@ -13,7 +13,7 @@ from fewlabel.data.part import Part
 from fewlabel.data.picture import evenly
 from fewlabel.measure.metrics import Array
 from fewlabel.models.model import Model
-from fewlabel.models.predictor import inference
+from fewlabel.models.outputs import inference
 
 MOST_WINDOWS, STRETCHES, GRID, MOST_CHANNELS = 8, 20, 8, 12
 BLURRED = 0.25  # the share of an image's detail that is gone where its slope is taken
@@ -36,9 +36,8 @@ class Evidence(NamedTuple):
 
 def evidence(model: Model, item: Part, values: Array, device: torch.device) -> Evidence:
     """For the window of `item` that speaks most for its answer, whose probabilities or number are `values`."""
-    windows, support = item.windows(model.contract), _support(model.to(device), values)
-    context = model.context
-    windows = windows.widened(context) if context else windows
+    context, support = model.context, _support(model.to(device), values)
+    windows = item.windows(model.contract).widened(context)
     x = windows.take(torch.from_numpy(evenly(len(windows), MOST_WINDOWS))).to(device).float()
     with inference(device):
         best = x[support(x).argmax() if len(x) > 1 else 0]

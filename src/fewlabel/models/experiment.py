@@ -25,8 +25,8 @@ from fewlabel.measure.tidy import tidy_scores
 from fewlabel.models.adapter import Adapter
 from fewlabel.models.decision import answers_to, choose_thresholds, plain_thresholds, values_of
 from fewlabel.models.grid import POOLED, PRETRAINS, Cell, Grid, StudyBook
+from fewlabel.models.outputs import outputs_on
 from fewlabel.models.outside import portrait_of
-from fewlabel.models.predictor import outputs_on
 from fewlabel.models.pretrainer import Pretrainer, recipe_architecture, start_of
 from fewlabel.models.protocols import Trial
 from fewlabel.models.recipes import Recipe, Training

@@ -13,7 +13,8 @@ from fewlabel.data.part import Part
 from fewlabel.data.picture import evenly
 from fewlabel.data.split import FIFTHS
 from fewlabel.measure.portrait import described
-from fewlabel.models.predictor import item_means, scale_for
+from fewlabel.models.outputs import item_means
+from fewlabel.models.predictor import scale_for
 from fewlabel.nets.minirocket import MiniRocket
 from fewlabel.nets.texture import Texture
 

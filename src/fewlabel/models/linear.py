@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils import skip_init
 
 from fewlabel.core.settings import TaskKind
+from fewlabel.measure.spread import floored
 from fewlabel.objectives.supervised import label_loss
 
 MOST_COMPONENTS = 512
@@ -62,8 +63,7 @@ class LinearFit:
     @torch.no_grad()
     def __init__(self, features: Tensor, targets: Tensor, fold: Tensor, kind: TaskKind) -> None:
         deviation, self._mean = torch.std_mean(features, 0)
-        # The floor keeps a feature that barely varies here from exploding on new data.
-        self._scale = (deviation + 0.02 * deviation.mean() + 1e-6) * math.sqrt(features.shape[1])
+        self._scale = floored(deviation) * math.sqrt(features.shape[1])
         features.sub_(self._mean).div_(self._scale)
         # On principal components the problem is small, and its curvature nearly diagonal.
         self._basis = torch.svd_lowrank(features, q=min(MOST_COMPONENTS, *features.shape), niter=1)[2]

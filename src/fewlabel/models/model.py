@@ -21,17 +21,8 @@ from fewlabel.data.task import Task
 from fewlabel.measure.metrics import Array
 from fewlabel.models.decision import activate, blended, decide, values_of
 from fewlabel.models.gauge import GAUGED_TILES, Gauge, untrained_features
-from fewlabel.models.predictor import (
-    Architecture,
-    Predictor,
-    bags_in,
-    context_of,
-    each_on,
-    jointly,
-    outputs_on,
-    pooled_over,
-    share_descriptors,
-)
+from fewlabel.models.outputs import bags_in, context_of, each_on, jointly, outputs_on, pooled_over, share_descriptors
+from fewlabel.models.predictor import Architecture, Predictor
 from fewlabel.models.segmentation import Segmenter
 from fewlabel.models.stored import loaded, read_versioned, store
 from fewlabel.nets.attention import attention
@@ -158,10 +149,8 @@ class Model(Summarised, nn.Module):
             if self.pooling:
                 return self._attended(part, device)
             outputs = outputs_on(self.predictors, part, self.contract, device, "Predicting")
-        values, tiled = (
-            values_of(self.task, self.blend([it.cpu() for it in outputs])),
-            part.table["x"].notna().to_numpy(),
-        )
+        values = values_of(self.task, self.blend([it.cpu() for it in outputs]))
+        tiled = part.table["x"].notna().to_numpy()
         return Answer(values, self._columns(part.table[tiled][tiles.columns], values[tiled]) if tiled.any() else tiles)
 
     def values(self, part: Part, device: torch.device) -> Array:

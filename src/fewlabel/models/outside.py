@@ -22,7 +22,7 @@ from fewlabel.measure.scores import Answers, Figures, outcome
 from fewlabel.measure.shift import shift_test
 from fewlabel.models.home import Home
 from fewlabel.models.model import Answer, Model
-from fewlabel.models.predictor import item_means
+from fewlabel.models.outputs import item_means
 
 
 def portrait_of(part: Part, features: nn.Module, contract: Contract, device: torch.device) -> Portrait:

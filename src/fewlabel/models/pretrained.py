@@ -16,7 +16,8 @@ from fewlabel.data.cohort import Cohort
 from fewlabel.data.intake import Intake, in_order
 from fewlabel.data.part import identity
 from fewlabel.data.seen import SEEN_FILE, Seen
-from fewlabel.models.predictor import Architecture, encoder_for, outputs_on
+from fewlabel.models.outputs import outputs_on
+from fewlabel.models.predictor import Architecture, encoder_for
 from fewlabel.models.stored import loaded, read_versioned, store
 from fewlabel.nets.encoder import Encoder
 from fewlabel.train.device import choose_device

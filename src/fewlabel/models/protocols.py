@@ -14,7 +14,8 @@ from fewlabel.data.windows import SignalWindows
 from fewlabel.models.bags import attend
 from fewlabel.models.decision import decide, plain_thresholds, values_of
 from fewlabel.models.grid import Protocol
-from fewlabel.models.predictor import Predictor, item_means
+from fewlabel.models.outputs import item_means
+from fewlabel.models.predictor import Predictor
 from fewlabel.models.pretrainer import settle_statistics
 from fewlabel.models.workbench import Workbench
 from fewlabel.nets.layers import perceptron

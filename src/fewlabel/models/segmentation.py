@@ -23,7 +23,7 @@ from fewlabel.data.spacing import starts
 from fewlabel.data.task import Task
 from fewlabel.data.tiles import Tiles, true_classes
 from fewlabel.measure.metrics import Array
-from fewlabel.models.predictor import inference, windows_at_once
+from fewlabel.models.outputs import inference, windows_at_once
 from fewlabel.readers.marks import UNMARKED, write_mask
 
 OVERLAP = 1 / 8  # of a window

@@ -20,8 +20,9 @@ from fewlabel.models.candidates import untrained_rocket
 from fewlabel.models.decision import activate
 from fewlabel.models.linear import LinearFit
 from fewlabel.models.model import Model
+from fewlabel.models.outputs import item_means, jointly
 from fewlabel.models.planner import FEWEST_STEPS, Planner
-from fewlabel.models.predictor import Predictor, item_means
+from fewlabel.models.predictor import Predictor
 from fewlabel.models.pretrainer import views_for
 from fewlabel.models.votes import guess
 from fewlabel.nets.encoder import Encoder
@@ -75,7 +76,7 @@ class SelfTraining:
     @cached_property
     def unadapted(self) -> Tensor:
         """The raw outputs of the model as it came."""
-        return self.model.blend([self.on_target(it) for it in self.model.predictors])
+        return self.model.blend(jointly(self.model.predictors, self.on_target))
 
     @cached_property
     def restyle(self) -> Restyle | Restain:

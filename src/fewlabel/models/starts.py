@@ -1,15 +1,15 @@
 """The weights that a run on images starts from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fewlabel.core.errors import UserError
 from fewlabel.core.progress import say
 from fewlabel.core.settings import Settings, StartName
+from fewlabel.models.hub import Unavailable
 from fewlabel.models.stored import weights_digest
-from fewlabel.models.weights import Start, Unavailable, find_start, is_architecture, random_start
+from fewlabel.models.weights import Start, find_start, is_architecture, random_start
 
 USUAL_ARCHITECTURE = "resnet18"
 USUAL_HUB_ENCODER = "vit_small_patch14_dinov2.lvd142m"
@@ -22,22 +22,28 @@ class Starts:
 
     encoder: str
     weights: str | None
+    _found: dict[StartName, Start | None] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(cls, settings: Settings) -> "Starts":
         if settings.weights == A_FILE:
             raise UserError("These settings are of a run on weights from a file. Give that again, with --weights.")
         starts = cls(settings.encoder or USUAL_ARCHITECTURE, settings.weights)
-        if starts.weights not in (None, RANDOM, IMAGENET) and not Path(starts.weights or "").expanduser().exists():
+        if starts.file and not Path(starts.file).expanduser().exists():
             raise UserError(f"--weights is {starts.weights!r}. Give random, imagenet, or a file of weights.")
         if starts.weights in (RANDOM, IMAGENET) and not is_architecture(starts.encoder):
             raise UserError(f"--weights {starts.weights} goes with an architecture, such as --encoder resnet50.")
         return starts
 
     @property
+    def file(self) -> str | None:
+        """The user's own file of weights."""
+        return None if self.weights in (RANDOM, IMAGENET) else self.weights
+
+    @property
     def is_named(self) -> bool:
         """Whether the user has chosen the weights themselves."""
-        return self.weights not in (None, RANDOM, IMAGENET) or not is_architecture(self.encoder)
+        return bool(self.file) or not is_architecture(self.encoder)
 
     @property
     def architecture(self) -> str:
@@ -64,10 +70,6 @@ class Starts:
         start = self.find("hub") if self.is_named else None
         return weights_digest(start.weights) if start and start.weights else None
 
-    @cached_property
-    def _found(self) -> dict[StartName, Start | None]:
-        return {}
-
     def find(self, name: StartName, *, needed: bool = False) -> Start | None:
         """None where weights that the user did not ask for cannot be had."""
         if name not in self._found:
@@ -89,16 +91,14 @@ class Starts:
     def recorded(self) -> Mapping[str, str]:
         """For a settings file, which holds no path."""
         is_path = Path(self.encoder).expanduser().exists() and not is_architecture(self.encoder)
-        if is_path or self.weights not in (None, RANDOM, IMAGENET):
+        if is_path or self.file:
             return {"encoder": self.first(None)[1].backbone.name, "weights": A_FILE}
         return {"encoder": self.encoder}
 
     def _load(self, name: StartName) -> Start:
         if name != "hub":
             return (random_start if name == RANDOM else find_start)(self.architecture)
-        if self.weights and self.is_named:
-            return find_start(
-                self.weights,
-                self.encoder if self.encoder != USUAL_ARCHITECTURE and is_architecture(self.encoder) else None,
-            )
+        if self.file:
+            stated = self.encoder != USUAL_ARCHITECTURE and is_architecture(self.encoder)
+            return find_start(self.file, self.encoder if stated else None)
         return find_start(self.encoder if self.is_named else USUAL_HUB_ENCODER)

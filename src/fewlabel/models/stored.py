@@ -22,7 +22,7 @@ from fewlabel.core.tensors import read_tensors, write_tensors
 Plain = TypeVar("Plain", bound=Strict)
 Network = TypeVar("Network", bound=nn.Module)
 
-SPARE_BYTES, SPARE_TENSORS = {False: 500_000_000, True: 4_000_000_000}, 20_000
+SPARE_BYTES, PRUNED_BYTES, SPARE_TENSORS = 500_000_000, 4_000_000_000, 20_000
 
 
 def store(module: nn.Module, manifest: Strict, folder: Path, name: str) -> None:
@@ -54,7 +54,8 @@ def loaded(build: Callable[[], Network], path: Path, *, pruned: bool) -> Network
     """
     try:
         weights = read_tensors(path)
-        room = [2 * sum(it.nbytes for it in weights.values()) + SPARE_BYTES[pruned], 2 * len(weights) + SPARE_TENSORS]
+        spare = PRUNED_BYTES if pruned else SPARE_BYTES
+        room = [2 * sum(it.nbytes for it in weights.values()) + spare, 2 * len(weights) + SPARE_TENSORS]
 
         def count(module: nn.Module, name: str, tensor: Tensor | None) -> None:
             room[:] = room[0] - (0 if tensor is None else tensor.nbytes), room[1] - 1

@@ -13,7 +13,8 @@ from fewlabel.data.spans import covers
 from fewlabel.data.windows import Rows
 from fewlabel.models.budgeted import Budgeted
 from fewlabel.models.model import Model
-from fewlabel.models.predictor import Predictor, item_means
+from fewlabel.models.outputs import item_means, jointly
+from fewlabel.models.predictor import Predictor
 from fewlabel.models.pretrainer import views_for
 from fewlabel.objectives.supervised import Supervised
 from fewlabel.train.loop import seconds_per_step, train
@@ -70,7 +71,7 @@ def self_trained(bench: Budgeted, teacher: Model, start: Predictor) -> Predictor
     if not (steps := bench.planner.decide("student_steps", affordable)):
         return None
     guessed = teacher.blend(
-        [item_means(it, windows, rows, bench.device, "Guessing").cpu() for it in teacher.predictors]
+        jointly(teacher.predictors, lambda it: item_means(it, windows, rows, bench.device, "Guessing").cpu())
     )
     sure = surest(guessed)
     targets[rows[sure]] = torch.eye(data.task.outputs)[guessed[sure].argmax(1)]

@@ -26,8 +26,6 @@ from fewlabel.models.weight_files import (
 from fewlabel.nets.backbones import Backbone, build_trunk
 from fewlabel.nets.trunks import design_keys, transformers_design
 
-__all__ = ["Start", "Unavailable", "find_start", "is_architecture", "random_start"]
-
 # The name of each ResNet, by whether its blocks are bottlenecks and how many its third stage has.
 RESNETS = {(False, 2): "resnet18", (False, 6): "resnet34", (True, 6): "resnet50", (True, 23): "resnet101"}
 PATCHES = "patch_embed.proj.weight"

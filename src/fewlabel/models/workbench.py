@@ -15,7 +15,8 @@ from fewlabel.data.batches import BatchSource
 from fewlabel.data.development import Development
 from fewlabel.data.windows import Rows
 from fewlabel.models.linear import LinearFit, base_outputs
-from fewlabel.models.predictor import Architecture, Predictor, context_of, inference, item_means, windows_at_once
+from fewlabel.models.outputs import context_of, inference, item_means, windows_at_once
+from fewlabel.models.predictor import Architecture, Predictor
 from fewlabel.models.pretrainer import load_start, pace_of, views_for
 from fewlabel.models.recipes import Recipe, Supervision
 from fewlabel.models.weights import Start
@@ -183,7 +184,7 @@ class Workbench:
 
     def seconds_per_window(self, predictor: nn.Module) -> float:
         pool, predictor = self.development.pool, predictor.to(self.device)
-        pool = pool.widened(context) if (context := context_of(predictor)) else pool
+        pool = pool.widened(context_of(predictor))
         x = pool.take(torch.arange(min(windows_at_once(pool, self.device, predictor), len(pool)))).to(self.device)
         times: list[float] = []
         with inference(self.device):

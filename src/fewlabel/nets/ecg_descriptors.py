@@ -16,11 +16,7 @@ WAVES = (
 
 def waves(beat: Tensor, finder: MedianBeat) -> Tensor:
     """The heights and slopes of a scaled `beat` (batch, leads, samples), as (batch, features)."""
-
-    def during(x: Tensor, first: float, last: float) -> Tensor:
-        return x[..., finder.before + round(first * finder.rate) : finder.before + round(last * finder.rate) + 1]
-
-    slope, step = beat.diff(), max(round(finder.rate / 50), 1)
+    during, slope, step = finder.during, beat.diff(), max(round(finder.rate / 50), 1)
     found = [during(beat, -0.26, 0.42)[..., ::step].flatten(1), beat.norm(dim=1)[:, ::step]]
     for wave in WAVES:
         values = during(beat, *wave)
@@ -85,12 +81,9 @@ def among_beats(x: Tensor, at: int, finder: MedianBeat) -> Tensor:
     beat, typical = finder.around(x, own)[..., 0], median_of(*finder.aligned(x, beats))
     size = (typical.amax(-1, keepdim=True) - typical.amin(-1, keepdim=True)).clamp(min=0.1)
     found = [4 * torch.cat(ratios, 1).log()]
-    for first, last in (*WAVES, (-0.3, 0.5)):
-        span = slice(finder.before + round(first * finder.rate), finder.before + round(last * finder.rate) + 1)
-        for mine, theirs in (
-            (beat[..., span], typical[..., span]),
-            (beat[..., span].diff(), typical[..., span].diff()),
-        ):
+    for wave in (*WAVES, (-0.3, 0.5)):
+        pair = finder.during(torch.stack([beat, typical]), *wave)
+        for mine, theirs in (pair, pair.diff()):
             found += [functional.cosine_similarity(mine, theirs, dim=-1, eps=1e-2)]
             found += [torch.log((mine - theirs).abs().mean(-1) / size[..., 0] + 0.003)]
             found += [torch.log((mine.abs().mean(-1) + 0.01) / (theirs.abs().mean(-1) + 0.01))]

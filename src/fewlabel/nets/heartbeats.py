@@ -70,6 +70,10 @@ class MedianBeat(nn.Module):
         first, last = (self.before - round(it * self.rate) for it in (LEVEL_FROM, LEVEL_TO))
         return beats - beats[:, :, first : last + 1].mean(2, keepdim=True)
 
+    def during(self, beat: Tensor, first: float, last: float) -> Tensor:
+        """Of a `beat` (..., samples), the stretch between those seconds from its peak."""
+        return beat[..., self.before + round(first * self.rate) : self.before + round(last * self.rate) + 1]
+
     def aligned(self, x: Tensor, beats: Beats) -> tuple[Tensor, Tensor]:
         """The tallest beats as `around` gives them, and which lie wholly inside: (batch, 1, 1, beats)."""
         time, found = beats.time[:, :MOST_ALIGNED], beats.found[:, :MOST_ALIGNED]

@@ -10,7 +10,7 @@ from typing import Any
 from fewlabel import __version__
 from fewlabel.core.progress import printable
 from fewlabel.models.model import Model
-from fewlabel.readers.labels.beats import BEFORE
+from fewlabel.models.predictor import beat_at
 from fewlabel.report.findings import findings
 from fewlabel.report.page import PAGES
 
@@ -25,6 +25,7 @@ OUTPUTS = {
     "mask": "Each pixel's position among the classes, by the model's thresholds.",
     "unfamiliar": "The distance from the training data, of which about 1 in 20 score over 1. If most of yours do, "
     "check their unit and scale.",
+    "raw": "The output before it becomes a probability or a number.",
     "attention": "Each tile's share of the attention.",
 }
 # What Markdown would obey inside a line: an underscore only at the edge of a word.
@@ -56,7 +57,7 @@ def card(model: Model, signature: Signature, results: dict[str, Any] | None, fil
         explained=_explained(model, signature),
         results=results,
         findings=findings(results) if results else [],
-        before_peak=_before_peak(model),
+        before_peak=beat_at(model.contract),
     )
     return _sealed(text)
 
@@ -86,10 +87,6 @@ def _explained(model: Model, signature: Signature) -> list[tuple[str, str, str]]
     return [(name, shape, meanings[name]) for name, shape in signature.items()]
 
 
-def _before_peak(model: Model) -> int:
-    return round(BEFORE * (model.contract.rate or 0))
-
-
 def _signal_inputs(model: Model) -> dict[str, str]:
     contract, samples = model.contract, model.contract.samples
     rate = f"at {contract.rate:g} Hz" if contract.rate else "at the rate of the training data"
@@ -106,7 +103,7 @@ def _signal_inputs(model: Model) -> dict[str, str]:
         )
     starts = "The first sample of each window to judge, in place of evenly spaced ones. Each must end inside x."
     if model.manifest.covers == "beat":
-        starts += f" This model judges heartbeats: give each QRS peak's sample, less {_before_peak(model)}."
+        starts += f" This model judges heartbeats: give each QRS peak's sample, less {beat_at(contract)}."
     return {"x": x, "starts": starts}
 
 

@@ -20,7 +20,7 @@ from fewlabel.data.part import Part
 from fewlabel.data.spans import covers
 from fewlabel.data.split import stated_splits
 from fewlabel.data.windows import Rows
-from fewlabel.models.predictor import outputs_on
+from fewlabel.models.outputs import outputs_on
 from fewlabel.models.pretrained import Pretrained
 from fewlabel.workflows.load import Labels, PathLike, as_cohort, require_some_usable
 

@@ -1,21 +1,24 @@
 """Using a model on new recordings."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Unpack
 
 import pandas as pd
+import torch
 
 from fewlabel.core.errors import UserError
 from fewlabel.core.maps import replacing
 from fewlabel.core.progress import quietly, say
 from fewlabel.core.tables import require_replaceable, write_table
 from fewlabel.data.cohort import Cohort
-from fewlabel.models.model import Model
+from fewlabel.data.part import Part
+from fewlabel.models.model import Answer, Model
 from fewlabel.readers.discover import RUN_MARKER
 from fewlabel.train.device import choose_device
 from fewlabel.workflows.load import PathLike, ReadingOptions, require_some_usable, to_run_on
 from fewlabel.workflows.output import Output
+
+HEADER = r'file,(row,)?(start,end,)?(x,y,side,)?prediction,(p_[^,]*,|"p_([^"]|"")*",)*unfamiliar,problem'
 
 
 def load_model(run: PathLike) -> Model:
@@ -51,38 +54,18 @@ def predict(
     Long recordings get a `timeline`, as `Model.predict` describes, which the private HTML file `page` draws.
     Masks, and the heat maps of slides, go to a folder beside `out`.
     """
-    path = None if out is None else Path(out).expanduser()
-    if path:
-        require_replaceable(
-            path, r'file,(row,)?(start,end,)?(x,y,side,)?prediction,(p_[^,]*,|"p_([^"]|"")*",)*unfamiliar,problem'
-        )
-        if path.name == "predictions.csv" and path.with_name(RUN_MARKER).exists():
-            raise UserError(f"{path} holds a run's own test predictions. Give --out another file name.")
-    drawing = None if page is None else Path(page).expanduser()
-    if drawing and (drawing.exists() or drawing == path):
-        raise UserError(f"{drawing} exists. Give --page a new file name.")
+    path, drawing = (None if it is None else Path(it).expanduser() for it in (out, page))
+    _require_free(path, drawing)
     with quietly(quiet):
-        model = run if isinstance(run, Model) else load_model(run)
+        model, chosen = run if isinstance(run, Model) else load_model(run), choose_device(device)
         cohort = to_run_on(model.manifest, data, rows, options)
-        maps = path and path.with_name(f"{path.stem}-{'masks' if model.task.kind == 'mask' else 'maps'}")
         part, lost = model.items(cohort, model.manifest.for_listed(timeline, rows is not None))
-        draws = model.contract.is_image and (model.task.kind == "mask" or any(it.is_slide for it in part.pictures))
-        with replacing(maps) if maps and draws else nullcontext():
-            answer = model.answer(part, chosen := choose_device(device), maps)
-            if maps and len(answer.tiles):
-                from fewlabel.report.heat import write_heat_maps
-
-                sources = dict(zip(part.table["file"], (it.source for it in part.pictures), strict=True))
-                write_heat_maps(maps, answer.tiles, sources, model.task)
-        table = model.tabulate(part, answer, chosen, lost)
+        table = model.tabulate(part, _answer(model, part, chosen, path), chosen, lost)
         for file, count in part.lost_tiles().items():
             say(f"{file}: {count:,} tiles cannot be read, and are taken as glass.")
-        if maps and (len(answer.tiles) or answer.masks):
-            say(f"The {'masks' if answer.masks else 'heat maps'} are in {maps}, as pictures and as GeoJSON.")
-    if path:
-        write_table(path, table)
-    require_some_usable(table)
-    with quietly(quiet):
+        if path:
+            write_table(path, table)
+        require_some_usable(table)
         flagged, scored = table["unfamiliar"].gt(1).sum(), table["unfamiliar"].count()
         say(f"{flagged:,} of {scored:,} are unfamiliar, with a score over 1. At home about 1 in 20 is.")
         if 2 * flagged > scored:
@@ -94,3 +77,30 @@ def predict(
             raise UserError("--page draws timelines, but each recording has one prediction. Add --timeline.")
         write_timelines(drawing, table, model.task)
     return table
+
+
+def _require_free(table: Path | None, page: Path | None) -> None:
+    if table:
+        require_replaceable(table, HEADER)
+        if table.name == "predictions.csv" and table.with_name(RUN_MARKER).exists():
+            raise UserError(f"{table} holds a run's own test predictions. Give --out another file name.")
+    if page and (page.exists() or page == table):
+        raise UserError(f"{page} exists. Give --page a new file name.")
+
+
+def _answer(model: Model, part: Part, device: torch.device, table: Path | None) -> Answer:
+    """Masks, or the heat maps of slides, are written to a folder beside the `table`."""
+    masks = model.task.kind == "mask"
+    if not (table and model.contract.is_image and (masks or any(it.is_slide for it in part.pictures))):
+        return model.answer(part, device)
+    folder = table.with_name(f"{table.stem}-{'masks' if masks else 'maps'}")
+    with replacing(folder):
+        answer = model.answer(part, device, folder)
+        if len(answer.tiles):
+            from fewlabel.report.heat import write_heat_maps
+
+            sources = dict(zip(part.table["file"], (it.source for it in part.pictures), strict=True))
+            write_heat_maps(folder, answer.tiles, sources, model.task)
+    if len(answer.tiles) or answer.masks:
+        say(f"The {'masks' if masks else 'heat maps'} are in {folder}, as pictures and as GeoJSON.")
+    return answer

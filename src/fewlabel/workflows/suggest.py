@@ -28,7 +28,8 @@ from fewlabel.measure.coverage import covering, places
 from fewlabel.models.beats import has_heartbeats
 from fewlabel.models.doubt import doubt
 from fewlabel.models.gauge import GAUGED_TILES
-from fewlabel.models.predictor import Architecture, Predictor, outputs_on
+from fewlabel.models.outputs import outputs_on
+from fewlabel.models.predictor import Architecture, Predictor
 from fewlabel.models.pretrained import Pretrained
 from fewlabel.nets.descriptors import Descriptors
 from fewlabel.readers.sheet import SUBGROUP
