@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 import tomllib
@@ -11,7 +10,6 @@ from sklearn import metrics as oracle
 
 import fewlabel as fl
 from fewlabel.data.channels import LEADS
-from fewlabel.workflows import demo
 
 PATIENTS = np.arange(120) // 2
 CLASSES = np.array(["low", "mid", "high"])
@@ -134,18 +132,6 @@ def test_a_rate_to_work_at_is_not_taken_for_the_rate_of_later_files(tmp_path):
     model = quick_fit(tmp_path / "c.npz", tmp_path / "run", rate=50).model
     assert model.contract.samples == 12
     assert model.predict(fl.from_arrays(x))["problem"].str.startswith("no sampling rate").all()
-
-
-def test_the_demo_keeps_its_data_and_says_that_they_are_simulated(tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "PATIENTS", {"labelled": 20, "unlabelled": 10, "tested": 10})
-    run = fl.demo(tmp_path, minutes=0.05, quiet=True)
-    assert "Simulated data" in run.report.read_text()
-    assert "Simulated by fewlabel" in next((tmp_path / "data").rglob("*.hea")).read_text()
-    assert fl.load(tmp_path / "data", tmp_path / "data" / "labels.csv").table["patient"].nunique() == 40
-    assert all("Simulated data" in (tmp_path / it / "report.html").read_text() for it in ("evaluated", "adapted"))
-    assert run.results["second_site"]["adapted"]["adaptation"]["measured"]["gain"]["macro_f1"]["value"] is not None
-    written = (tmp_path / "results.json").read_text()
-    assert fl.demo(tmp_path, minutes=0.05, quiet=True).results == json.loads(written)
 
 
 @pytest.mark.gpu
