@@ -26,11 +26,12 @@ def _thousands_mark(cells: Sequence[str]) -> str:
 
 def parse_numbers(cells: Sequence[str]) -> NDArray[np.float64]:
     """NaN for what is not a finite number. Where some cells group their thousands, all are read in that style."""
-    texts = pd.Series(cells, dtype=str).str.replace(r"(?<=\d)[\s'](?=\d{3})", "", regex=True)
+    place, distinct = pd.factorize(pd.Series(cells, dtype=str), use_na_sentinel=False)
+    texts = distinct.str.replace(r"(?<=\d)[\s'](?=\d{3})", "", regex=True)
     texts = texts.str.rstrip("% ").str.replace("\N{MINUS SIGN}", "-")
-    texts = texts.str.replace(_thousands_mark(cells), "").str.replace(",", ".")
+    texts = texts.str.replace(_thousands_mark(distinct), "").str.replace(",", ".")
     numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
+    return np.where(np.isfinite(numbers), numbers, np.nan)[place]
 
 
 def numbers_in(cells: Sequence[str]) -> NDArray[np.float64]:

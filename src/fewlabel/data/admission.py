@@ -110,6 +110,8 @@ def contract_for(cohorts: Sequence[Cohort], settings: Settings, inherited: Inher
 
 def require_most_usable(items: pd.DataFrame) -> None:
     """Refuse a cohort that loses too many of its recordings, or of its spans, to faults."""
+    if items["problem"].eq("").all():
+        return
     items = items[items["listing"].ne(NO_FILE) & ~items["problem"].str.startswith(NO_FAULT)]
     recordings = items.sort_values("problem", kind="stable").drop_duplicates(["listing", "row"]).sort_index()
     for rows, what in ((recordings, "recordings"), (items, "spans")):

@@ -21,7 +21,7 @@ from fewlabel.core.files import SCRATCH
 LOCK_SECONDS = 120
 USUAL_GB = 50
 IN_USE_SECONDS = 3600  # another job may be about to open, or still be writing, a file that was touched so lately
-INDEX = "index.sqlite"
+INDEX, INDEX_KIB = "index.sqlite", 32_000  # and how much of it may be held in memory
 SHARD = re.compile(r"[0-9a-f]{32}\.bin")
 
 
@@ -103,6 +103,7 @@ def _index() -> Iterator[sqlite3.Connection]:
             path.touch(0o600, exist_ok=False)
         with closing(sqlite3.connect(path, timeout=LOCK_SECONDS)) as index, index:
             index.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value TEXT)")
+            index.execute(f"PRAGMA cache_size = -{INDEX_KIB}")
             yield index
     except sqlite3.Error as error:
         raise PassingError(
@@ -113,7 +114,7 @@ def _index() -> Iterator[sqlite3.Connection]:
 
 def recall(keys: Iterable[str]) -> dict[str, Any]:
     """The entries that the index has for these keys."""
-    query = "SELECT key, value FROM entries WHERE key IN (SELECT value FROM json_each(?))"
+    query = "SELECT entries.key, entries.value FROM json_each(?) AS wanted JOIN entries ON entries.key = wanted.value"
     with _index() as index:
         rows = index.execute(query, [json.dumps(list(keys))]).fetchall()
     return dict(zip((key for key, _ in rows), json.loads(f"[{','.join(value for _, value in rows)}]"), strict=True))

@@ -5,7 +5,8 @@ import json
 import os
 import stat
 from collections.abc import Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from fewlabel.data.cache import recall, remember
 from fewlabel.data.workers import in_chunks
 from fewlabel.readers.source import Channel, Header, ImageFile, Source, require_plausible
 
-VERSION = 2  # raise it when the form of an entry changes
+VERSION = 3  # raise it when the form of an entry changes
 BYTES_AT_ONCE = 2**20
 
 
@@ -26,6 +27,7 @@ class Listing(NamedTuple):
     header: Header | None
     content: str = ""  # a hash of the file and its companions; empty for data in memory
     problem: str = ""
+    companions: Sequence[str] = ()  # here rather than in its header, which like files can then share
 
     @property
     def image(self) -> tuple[ImageFile, Header]:
@@ -36,22 +38,30 @@ class Listing(NamedTuple):
 
 
 def catalogue(sources: Sequence[Source]) -> list[Listing]:
-    keys = [digest("header", VERSION, source.version, source.path) for source in sources]
+    """Most files share their header, so the index holds each once, and a file's entry has its key."""
+    place = cache(partial(digest, "files", VERSION))
+    paths = [str(source.path).rpartition(os.sep) for source in sources]
+    keys = [place(source.version, folder) + name for source, (folder, _, name) in zip(sources, paths, strict=True)]
     known = recall(keys)
+    known |= recall({it["header"] for it in known.values()})
+
+    def is_fresh(entry: dict[str, Any] | None, folder: str, name: str) -> bool:
+        return bool(entry and entry["header"] in known and entry["stamp"] == _stamp(folder, name, *entry["companions"]))
+
     stale = [
         (key, source)
-        for key, source in zip(keys, sources, strict=True)
-        if key not in known or known[key]["stamp"] != _stamp(_paths(source, known[key]["companions"]))
+        for key, source, (folder, _, name) in zip(keys, sources, paths, strict=True)
+        if not is_fresh(known.get(key), folder, name)
     ]
     for entries in in_chunks(_describe, stale, "Reading headers"):
         known |= entries
         remember({key: entry for key, entry in entries.items() if "problem" not in entry})
 
-    header = cache(_header)  # most files share theirs
+    header = cache(lambda key: _header(known[key]["text"]))
     return [
         Listing(source, None, problem=it["problem"])
         if "problem" in it
-        else Listing(source, header(it["header"])._replace(companions=tuple(it["companions"])), it["content"])
+        else Listing(source, header(it["header"]), it["content"], companions=it["companions"])
         for source, it in zip(sources, map(known.__getitem__, keys), strict=True)
     ]
 
@@ -62,20 +72,18 @@ def _header(text: str) -> Header:
         channels=tuple(Channel(*it) for it in plain.channels),
         gaps=tuple((at, seconds) for at, seconds in plain.gaps),
         lengths=tuple(plain.lengths),
+        companions=(),
     )
 
 
-def _paths(source: Source, companions: Sequence[str]) -> list[str]:
-    """As text, since making a `Path` takes longer than looking at a file."""
-    path = str(source.path)
-    return [path, *(path[: path.rindex(os.sep) + 1] + name for name in companions)]
-
-
-def _stamp(paths: Sequence[str]) -> list[int] | None:
-    try:
-        return [number for it in map(os.stat, paths) for number in (it.st_size, it.st_mtime_ns, it.st_ctime_ns)]
-    except OSError:
-        return None
+def _stamp(folder: str, *names: str) -> str:
+    """Paths stay text here, since making a `Path` takes longer than looking at a file."""
+    stamp = ""
+    with suppress(OSError):
+        for name in names:
+            status = os.stat(f"{folder}{os.sep}{name}")  # noqa: PTH116
+            stamp += f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
+    return stamp
 
 
 def content_of(path: str) -> str:
@@ -90,18 +98,25 @@ def content_of(path: str) -> str:
 
 
 def _describe(jobs: Sequence[tuple[str, Source]]) -> dict[str, dict[str, Any]]:
+    """The index's entries for these files, and for their headers."""
     entries: dict[str, dict[str, Any]] = {}
-    as_text = cache(json.dumps)
+
+    @cache
+    def entered(header: Header) -> str:
+        text = json.dumps(header)
+        entries[key := digest("header", VERSION, text)] = {"text": text}
+        return key
+
     for key, source in jobs:
         try:
             with unusable_as():
                 require_plausible(header := source.describe())
-                paths = _paths(source, header.companions)
+                folder, _, name = str(source.path).rpartition(os.sep)
                 entries[key] = {
-                    "header": as_text(header._replace(companions=())),
+                    "header": entered(header._replace(companions=())),
                     "companions": header.companions,
-                    "stamp": _stamp(paths),
-                    "content": digest(*map(content_of, paths)),
+                    "stamp": _stamp(folder, name, *header.companions),
+                    "content": digest(*(content_of(f"{folder}{os.sep}{it}") for it in (name, *header.companions))),
                 }
         except UnusableFile as error:
             entries[key] = {"problem": str(error)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -66,10 +66,9 @@ class Cohort(Summarised):
     ) -> Self:
         """Join files, given by their paths under the data folder, with their sheet and its rows, or find labels."""
         used = {
-            "/".join([*name.split("/")[:-1], companion]): name
+            name[: name.rfind("/") + 1] + companion: name
             for name, listing in listings.items()
-            if listing.header
-            for companion in listing.header.companions
+            for companion in listing.companions
         }
         ignored = [name for name in others if name not in used]
         ignored += [name for name, listing in listings.items() if listing.header and not listing.header.channels]
@@ -111,7 +110,7 @@ class Cohort(Summarised):
             "Unusable": some(f"{count:,} ({cause})" for cause, count in problems.value_counts().items() if cause),
         }
 
-    @property
+    @cached_property
     def has_images(self) -> bool:
         return any(isinstance(it.source, ImageFile) for it in self.listings.values())
 
@@ -127,7 +126,6 @@ class Cohort(Summarised):
             channel_key(it): ours for ours, theirs in (own.channel_map or fallback.channel_map).items() for it in theirs
         }
 
-        @cache
         def restate(channels: tuple[Channel, ...]) -> tuple[Channel, ...]:
             keys = [channel_key(channel.name or f"#{number}") for number, channel in enumerate(channels, start=1)]
             taken = {channel_key(names[key]) for key in keys if key in names}
@@ -143,6 +141,7 @@ class Cohort(Summarised):
         images = [it.header for it in self.listings.values() if it.header and it.header.width]
         mostly_patches = 2 * sum(it.slide for it in images) < len(images)
 
+        @cache
         def filled(header: Header) -> Header:
             if not header.width:
                 return header._replace(channels=restate(header.channels))
@@ -183,59 +182,59 @@ class Cohort(Summarised):
         its `level` as `Decoded` has it, and whether it was `decoded`. Signals also gain their `lost_seconds`, and
         images their `mpp` and `mpp_from`.
         """
-        wanted = self.table["problem"].eq("")
-        table = self.table.assign(position=range(len(self)), fingerprint="", sketch="", content="", decoded=wanted)
-        table["level"] = 0.0
-        table["source"] = digest(self.origin)
-        items, listings = table[wanted], self.stated(fallback)
-        if items["start"].notna().any() and contract.is_image:
-            raise UserError(
-                "The sheet has start and end, which are seconds, but these are images. Remove those columns."
-            )
-        if items["start"].notna().any() and not contract.rate:
-            raise UserError("Spans are in seconds, but the model's data stated no sampling rate. Train it with --rate.")
-        needed = items["listing"].unique()
-        files = dict(zip(needed, decode([listings[index] for index in needed], contract), strict=True))
-        places = zip(items["listing"], items["row"].fillna(0), items["start"], items["end"], strict=True)
-        records = [_span(files[listing][row], start, end, contract) for listing, row, start, end in places]
-        table.loc[wanted, "fingerprint"] = [record.fingerprint for record in records]
-        table.loc[wanted, "sketch"] = [record.sketch for record in records]
-        contents = items["listing"].map(pd.Series([it.content or "" for it in listings], dtype=object))
-        keyed = contents.ne("") & table.loc[wanted, "fingerprint"].ne("")
-        table.loc[wanted, "content"] = (contents + "#" + items["row"].fillna(0).astype(str)).where(keyed, "")
-        table.loc[wanted, "problem"] = [record.problem for record in records]
-        table.loc[wanted, "level"] = [record.level for record in records]
-        table = table.assign(**_measured(table, listings, pd.Series(records, items.index, object), contract))
-        usable = table["problem"].eq("")
+        wanted, listings = self.table["problem"].eq(""), self.stated(fallback)
+        records = _records(items := self.table[wanted], listings, contract)
+        found = pd.DataFrame(records, items.index, Decoded._fields)
+        contents = pd.Series([it.content for it in listings], dtype=str).iloc[items["listing"]].set_axis(items.index)
+        keys = contents + "#" + items["row"].fillna(0).astype(str)
+        found["content"] = keys.where(contents.ne("") & found["fingerprint"].ne(""), "")
+        table = self.table.assign(
+            position=range(len(self)),
+            **found[["fingerprint", "sketch", "content"]].astype(str).reindex(wanted.index, fill_value=""),
+            decoded=wanted,
+            level=found["level"].astype(float).reindex(wanted.index, fill_value=0.0),
+            source=digest(self.origin),
+            problem=self.table["problem"].mask(wanted, found["problem"]),
+            **_measured(self.table, listings, found["recording"], contract),
+        )
         signals = [
             replace(it, marks=self.marks[mask]) if isinstance(it, Picture) and mask in self.marks else it
-            for (it, *_), mask in zip(records, items.get("mask", [""] * len(items)), strict=True)
+            for it, mask in zip(found["recording"].tolist(), items["mask"].tolist(), strict=True)
             if it
         ]
         if contract.stain and (count := sum(not it.gains for it in records if it.recording)):
             say(f"{count:,} images have too little or too faint tissue to normalise its stain, and stay as they are.")
+        usable = table["problem"].eq("")
         return Part(table[usable].reset_index(drop=True), signals), table[~usable]
 
 
+def _records(items: pd.DataFrame, listings: Sequence[Listing], contract: Contract) -> list[Decoded]:
+    """Each item's recording, or its span of that."""
+    if items["start"].notna().any():
+        if contract.is_image:
+            raise UserError(
+                "The sheet has start and end, which are seconds, but these are images. Remove those columns."
+            )
+        if not contract.rate:
+            raise UserError("Spans are in seconds, but the model's data stated no sampling rate. Train it with --rate.")
+    needed = items["listing"].unique().tolist()
+    files = dict(zip(needed, decode([listings[index] for index in needed], contract), strict=True))
+    places = (it.tolist() for it in (items["listing"], items["row"].fillna(0), items["start"], items["end"]))
+    return [_span(files[at][row], start, end, contract) for at, row, start, end in zip(*places, strict=True)]
+
+
 def _measured(
-    table: pd.DataFrame, listings: Sequence[Listing], records: pd.Series, contract: Contract
+    table: pd.DataFrame, listings: Sequence[Listing], recordings: pd.Series, contract: Contract
 ) -> dict[str, Any]:
     """Where an image's scale came from, or how much of a signal's time cannot be used."""
     headers = [listings[it].header if it != NO_FILE else None for it in table["listing"].tolist()]
     if contract.is_image:
         return {"mpp": [it and it.mpp for it in headers], "mpp_from": [it.mpp_from if it else "" for it in headers]}
-
-    def seconds(header: Header | None, row: int) -> float:
-        if not (header and (rate := header.rate)):
-            return np.nan
-        return (header.lengths[row] if header.lengths else header.samples) / rate + sum(it for _, it in header.gaps)
-
-    whole = pd.Series(map(seconds, headers, table["row"].fillna(0).tolist()), table.index, float)
-    kept = pd.Series([it.recording.samples if it.recording else 0 for it in records], records.index, float)
-    lost = (table["end"] - table["start"]).fillna(whole) - kept.reindex(table.index).fillna(0) / (
-        contract.rate or np.nan
-    )
-    return {"lost_seconds": lost.where(lost > 2 / (contract.rate or 1), 0)}
+    rows, rate = table["row"].fillna(0).tolist(), contract.rate or np.nan
+    whole = pd.Series([it and it.seconds(row) for it, row in zip(headers, rows, strict=True)], table.index, float)
+    kept = pd.Series([it.samples if it else 0 for it in recordings.tolist()], recordings.index, float)
+    lost = (table["end"] - table["start"]).fillna(whole) - kept.reindex(table.index, fill_value=0) / rate
+    return {"lost_seconds": lost.where(lost > 2 / rate, 0)}
 
 
 def _with_scales(listings: Mapping[str, Listing], table: pd.DataFrame) -> Mapping[str, Listing]:
@@ -251,7 +250,7 @@ def _with_scales(listings: Mapping[str, Listing], table: pd.DataFrame) -> Mappin
 
 
 def _span(whole: Decoded, start: float, end: float, contract: Contract) -> Decoded:
-    if not (isinstance(whole.recording, Recording) and contract.rate and start < end):
+    if not (start < end and contract.rate and isinstance(whole.recording, Recording)):
         return whole
     first, samples = round(start * contract.rate), max(round((end - start) * contract.rate), 1)
     try:

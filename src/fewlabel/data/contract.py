@@ -136,7 +136,9 @@ def infer_contract(headers: Sequence[Header], settings: Settings, spans: Sequenc
         )
     if settings.size or settings.mpp or settings.weights or settings.task == "mask":
         raise UserError("--size, --mpp, --weights and masks are for images. Signals take --window and --rate.")
-    layouts = Counter(header.channels for header in headers)
+    alike, layouts = Counter(headers), Counter[tuple[Channel, ...]]()
+    for header, count in alike.items():
+        layouts[header.channels] += count
     names = list(settings.channels or _useful(_shared_channels(layouts)))
     found: list[Counter[Channel]] = [Counter() for _ in names]
     for layout, count in layouts.items():
@@ -162,7 +164,9 @@ def infer_contract(headers: Sequence[Header], settings: Settings, spans: Sequenc
         samples = round(settings.window * rate)
     else:
         lengths = [round(span * (rate or 0)) for span in spans] or [
-            _samples_at(rate, header, length) for header in headers for length in header.lengths or [header.samples]
+            samples
+            for header, count in alike.items()
+            for samples in [_samples_at(rate, header, it) for it in header.lengths or [header.samples]] * count
         ]
         most = round(MOST_SECONDS[kind] * rate) if rate and kind in MOST_SECONDS else USUAL_MOST_SAMPLES
         samples = min(int(np.quantile(lengths, 0.1, method="higher")), most)  # nine items in ten fill a window

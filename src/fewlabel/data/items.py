@@ -18,6 +18,7 @@ NOT_FOUND = "not found"
 NO_FILE = -1
 MOST_LOST = 0.2  # the share of the recordings that may be unusable
 MOST_HINTS = 20
+STANDARD = "file", "row", "start", "end", "x", "y", "side", "label", "mask", "patient", "split", "listing", "problem"
 NUMBERS = {"row": "Int64", "start": float, "end": float, "listing": int, "x": "Int64", "y": "Int64", "side": "Int64"}
 ORDER = ["listing", "row", "start", "end"]
 
@@ -67,22 +68,7 @@ def annotated(table: pd.DataFrame, found: pd.DataFrame, listings: Mapping[str, L
 
 def _completed(table: pd.DataFrame) -> pd.DataFrame:
     """With every standard column, in its type, and empty text for what is not known."""
-    standard = [
-        "file",
-        "row",
-        "start",
-        "end",
-        "x",
-        "y",
-        "side",
-        "label",
-        "mask",
-        "patient",
-        "split",
-        "listing",
-        "problem",
-    ]
-    table = table.reindex(columns=list(dict.fromkeys([*standard, *table])))
+    table = table.reindex(columns=list(dict.fromkeys([*STANDARD, *table])))
     text = [name for name in table if name not in NUMBERS]
     return table.astype(dict.fromkeys(text, object)).fillna(dict.fromkeys(text, "")).astype(NUMBERS)
 
@@ -172,7 +158,9 @@ class SheetJoin:
         items_of = self.table.groupby("listing").indices
         row_of = self.table["row"].to_numpy(object)
         links: list[tuple[int, int | None, object, str]] = []
-        for line, name, row in zip(rows.index, rows["file"], rows.get("row", [""] * len(rows)), strict=True):
+        for line, (name, row) in zip(
+            rows.index, rows.reindex(columns=["file", "row"], fill_value="").to_numpy().tolist(), strict=True
+        ):
             try:
                 items = items_of.get(find(name), [])
             except UserError as error:

@@ -4,7 +4,8 @@ import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from fewlabel.core.errors import UserError, some
@@ -33,16 +34,22 @@ class FileMatcher:
     """Finds files, given by their paths under the data folder, from a path or any unique ending of one."""
 
     def __init__(self, files: Mapping[str, Path | None]) -> None:
-        self.names = list(files)
+        self.files, self.names = files, list(files)
         self.extensions = []
         self.exact = defaultdict(list)
-        self.by_base_name = defaultdict(list)
-        for index, (name, path) in enumerate(files.items()):
+        for index, name in enumerate(files):
             stem, extension = _split(name)
             self.extensions.append(WFDB_FILES if extension == ".hea" else {extension})
             self.exact[stem].append(index)
+
+    @cached_property
+    def by_base_name(self) -> dict[str, list[tuple[str, int]]]:
+        """Each file's whole path and position. A sheet of exact paths never needs it."""
+        found = defaultdict(list)
+        for index, (name, path) in enumerate(self.files.items()):
             whole = "/" + _split(str(path or name))[0].casefold()
-            self.by_base_name[whole.rpartition("/")[2]].append((whole, index))
+            found[whole.rpartition("/")[2]].append((whole, index))
+        return found
 
     def candidates(self, name: str) -> list[int]:
         """The positions of the files that `name` fits. Letter case matters only where it tells files apart."""
@@ -51,13 +58,14 @@ class FileMatcher:
         return self._fitting(stem, extension) or (self._fitting(_normal(name), "") if extension else [])
 
     def _fitting(self, stem: str, extension: str) -> list[int]:
-        def of_that_format(found: list[int]) -> list[int]:
-            return [index for index in found if not extension or extension in self.extensions[index]]
-
+        if exact := self._of_format(self.exact.get(stem, ()), extension):
+            return exact
         ending = "/" + stem.casefold()
-        return of_that_format(self.exact.get(stem, [])) or of_that_format(
-            [index for whole, index in self.by_base_name.get(ending.rpartition("/")[2], []) if whole.endswith(ending)]
-        )
+        named = self.by_base_name.get(ending.rpartition("/")[2], [])
+        return self._of_format([index for whole, index in named if whole.endswith(ending)], extension)
+
+    def _of_format(self, found: Sequence[int], extension: str) -> list[int]:
+        return [index for index in found if extension in self.extensions[index]] if extension else list(found)
 
     def find(self, name: str) -> int | None:
         found = self.candidates(name)

@@ -199,13 +199,10 @@ def pool_cohorts(cohorts: Sequence[Cohort], settings: Settings) -> Split:
 
 def deal(table: pd.DataFrame, hands: int, settings: Settings, purpose: str) -> NDArray[np.intp]:
     """Deal whole persons out at random, so that each hand gets its share of each class. Returns each item's hand."""
-    items = pd.DataFrame(
-        {"group": table["person"].to_numpy(), "stratum": strata(table["label"].tolist(), settings.task)}
-    )
-    order = items.groupby("group")["stratum"].min().reset_index()
-    order["lot"] = lots(settings.seed, purpose, order["group"])
-    dealt = order.sort_values(["stratum", "lot"])["group"]
-    return items["group"].map(dict(zip(dealt, np.arange(len(dealt)) % hands, strict=True))).to_numpy()
+    person, people = pd.factorize(table["person"])
+    stratum = pd.Series(strata(table["label"].tolist(), settings.task)).groupby(person).min()
+    turns = np.argsort(np.lexsort((lots(settings.seed, purpose, people.tolist()), stratum)))
+    return turns[person] % hands
 
 
 def _other_people(part: Part, lost: pd.DataFrame, extra: Cohort, known: pd.DataFrame) -> tuple[Part, pd.DataFrame]:

@@ -1,6 +1,6 @@
 """Recordings decoded to a contract: once, in parallel, into memory-mapped files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -19,20 +19,16 @@ from fewlabel.data.recording import Recording, Stretch
 from fewlabel.data.tiling import conformed_image, picture_of
 from fewlabel.data.tissue import own_mask
 from fewlabel.data.workers import dismiss, in_chunks
+from fewlabel.readers.formats.recent import stamp_of
 
 VERSION = 8  # raise it when decoding changes
 
 
 def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded]]:
     """The recordings of each file, which must have a header. Data that are only in memory stay there."""
-    terms = digest(VERSION, contract.model_dump_json())
-    header_digest = cache(digest)  # --rate, --unit and --channel-map reach decoding through the channels
-    keys = [
-        digest(
-            terms, item.source.version, item.content, item.header and header_digest(item.header.channels), *_scale(item)
-        )
-        for item in listings
-    ]
+    # --rate, --unit and --channel-map reach decoding through the header.
+    terms = cache(partial(digest, VERSION, contract.model_dump_json()))
+    keys = [terms(it.source.version, it.header, _outline(it)) + it.content for it in listings]
     files = {key: listing for key, listing in zip(keys, listings, strict=True) if listing.content}
     entries = recall(files) if files else {}
     shard = cache(open_shard)
@@ -59,23 +55,20 @@ def decode(listings: Sequence[Listing], contract: Contract) -> list[list[Decoded
             return [Decoded(None, problem=str(error))] * (listing.header.records or 1)
         stored, decoded = shard(entry["shard"]), []
         for places, *facts in entry["records"]:
-            arrays = [
-                (onset, stored[start:end].view(dtype).reshape(shape)) for onset, start, end, dtype, shape in places
-            ]
+            arrays = [Stretch(onset, np.ndarray(shape, dtype, stored, start)) for onset, start, dtype, shape in places]
             if contract.is_image:
                 decoded.append(Decoded(picture_of(listing, contract, arrays[0][1], facts[-1]), *facts))
             else:
-                decoded.append(Decoded(Recording(tuple(Stretch(*it) for it in arrays)) if arrays else None, *facts))
+                decoded.append(Decoded(Recording(tuple(arrays)) if arrays else None, *facts))
         return decoded
 
     return [recordings(key, listing) for key, listing in zip(keys, listings, strict=True)]
 
 
-def _scale(listing: Listing) -> list[object]:
-    """What an image's decoding depends on, besides its content: its scale, and a user's outline of its tissue."""
-    header, path = listing.header, listing.source.path
-    outline = header and header.slide and path and own_mask(path)
-    return [header and (header.mpp, header.slide), outline and (outline.stat().st_size, outline.stat().st_mtime_ns)]
+def _outline(listing: Listing) -> Hashable:
+    """A user's outline of a slide's tissue, on which its decoding depends too."""
+    outline = listing.header and listing.header.slide and own_mask(listing.image[0].path)
+    return stamp_of(outline) if outline else None
 
 
 def _arrays(item: Recording | Picture | None) -> Sequence[tuple[int, NDArray[Any]]]:
@@ -96,8 +89,8 @@ def _write_shard(contract: Contract, jobs: Sequence[tuple[str, Listing]]) -> dic
                 for recording, *facts in _records(listing, contract):
                     places = []
                     for onset, values in _arrays(recording):
-                        start, end = end, end + shard.write(np.ascontiguousarray(values).data)
-                        places.append((onset, start, end, values.dtype.str, values.shape))
+                        places.append((onset, end, values.dtype.str, values.shape))
+                        end += shard.write(np.ascontiguousarray(values).data)
                     records.append((places, *facts))
                 entries[key] = {"shard": path.name, "end": end, "records": records}
             except UnusableFile as error:

@@ -143,10 +143,13 @@ def strata(labels: Sequence[str], kind: TaskKind | None) -> NDArray[np.intp]:
     """A group for each label, to keep in proportion when sampling: its rarest class first, or its band of values."""
     if (kind or task_kind(labels)) == "number":
         return np.argsort(np.argsort(parse_numbers(labels), kind="stable")) * NUMBER_STRATA // len(labels)
-    keys = [[class_key(name) for name in _names(label, "multilabel")] or [NO_FINDING] for label in labels]
-    counts = Counter(key for item in keys for key in item)
+    counts, keys = Counter[str](), {}
+    for label, count in Counter(labels).items():
+        keys[label] = [class_key(name) for name in _names(label, "multilabel")] or [NO_FINDING]
+        counts.update({key: count * times for key, times in Counter(keys[label]).items()})
     rank = {key: index for index, key in enumerate(sorted(counts, key=lambda key: (counts[key], key)))}
-    return np.array([min(rank[key] for key in item) for item in keys])
+    rarest = {label: min(map(rank.__getitem__, own)) for label, own in keys.items()}
+    return np.array([rarest[label] for label in labels])
 
 
 def class_key(name: str) -> str:

@@ -48,7 +48,7 @@ def discover(
             f"{data} holds no recordings{narrowed}. These formats are read: {', '.join(FORMATS)}. "
             "To see why a file is passed over, give it alone to `fewlabel inspect`."
         )
-    if garbled := [name for name in kept if re.search("[\ud800-\udfff]", name)]:
+    if garbled := [name for name in kept if not name.isascii() and re.search("[\ud800-\udfff]", name)]:
         raise UserError(f"{root / garbled[0]!s} has a name that is not UTF-8, so no sheet could name it. Rename it.")
     folder = root.absolute()
     sources = {name: source_of(folder / name) for name in kept}

@@ -44,8 +44,11 @@ def as_text(value: object) -> str:
     """A cell as text: a whole number has no decimals, and every spelling of a missing value is empty."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    text = value.decode() if isinstance(value, bytes) else "" if value is None else str(value)
-    text = unguard(text.translate(INVISIBLE).strip())
+    return _trimmed(value.decode() if isinstance(value, bytes) else "" if value is None else str(value))
+
+
+def _trimmed(cell: str) -> str:
+    text = unguard((cell if cell.isprintable() else cell.translate(INVISIBLE)).strip())
     return "" if text.casefold() in BLANKS else text
 
 
@@ -61,7 +64,7 @@ def cleaned(name: str, values: pd.Series) -> pd.Series:
     values = values.str.normalize("NFKC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
     if name == "split":
         return values.str.casefold().map(SPLITS).fillna(values)
-    return values.map(_as_label) if name == "label" else values
+    return values.map(cache(_as_label)) if name == "label" else values
 
 
 def _as_label(text: str) -> str:
@@ -150,7 +153,7 @@ def _readings(sheet: Path | pd.DataFrame) -> Iterator[tuple[Iterable[list[str]],
 
 
 def _text_rows(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
-    number, text_of = 0, cache(as_text)  # most cells repeat
+    number, text_of = 0, cache(_trimmed)  # most cells repeat
     try:
         for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict):
             number += 1

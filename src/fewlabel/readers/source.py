@@ -54,6 +54,11 @@ class Header(NamedTuple):
         """That of the slowest channel."""
         return min([rate for _, _, rate in self.channels if rate], default=None)
 
+    def seconds(self, record: int | None = None) -> float | None:
+        """From the first sample to the last, gaps included, of that record or else the longest."""
+        samples = self.lengths[record] if self.lengths and record is not None else self.samples
+        return samples / rate + sum(gap for _, gap in self.gaps) if (rate := self.rate) else None
+
 
 class Source(ABC):
     """One file of recordings. Its methods may raise anything: the caller lists the file with the message."""

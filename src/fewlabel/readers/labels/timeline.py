@@ -38,8 +38,8 @@ def is_edf(name: str) -> bool:
 
 def timeline_of(path: Path) -> Timeline:
     if not is_edf(path.name):
-        header = source_of(path).describe()
-        return Timeline(header.samples / header.rate + sum(gap for _, gap in header.gaps) if header.rate else math.inf)
+        seconds = source_of(path).describe().seconds()
+        return Timeline(math.inf if seconds is None else seconds)
     records = records_of(path)
     first, last, each = records.onset(0) or 0.0, records.onset(-1) or 0.0, float(records.seconds_each)
     seconds = max(records.number * each, last - first + each)  # longer where there are gaps
