@@ -284,6 +284,8 @@ def test_rows_may_share_a_coarse_timestamp():
         ("", "it is empty"),
         ("Some words\nand more\n", "no column of numbers"),
         ("time,label\n" + rows("{t},{i}"), "no column is a channel: time, label"),
+        ("time (s),a\n" + rows("0,{a}") + "1.5,1\n", "too few distinct timestamps"),
+        ("1" * 300_000 + "x\n", "no column of numbers"),
         ("time,a\n" + rows("{t},{a}") * 2, "time runs backward at sample 201"),
         ("time,a\n" + rows("{ms},{a}") + "900000,1\n", "long gaps and no unit"),
         ("time,a\n" + "".join(f"{i // 5 / 10 + i % 5 / 1e4},1\n" for i in range(500)), "too irregular"),

@@ -43,7 +43,8 @@ def read_problems(listings: Sequence[Listing]) -> list[str]:
 def _problems(listings: Sequence[Listing]) -> list[str]:
     """Of a slide, only a corner is read."""
     problems = []
-    for source, header, _, problem in listings:
+    for listing in listings:
+        source, header = listing.source, listing.header
         try:
             with unusable_as():
                 if header and isinstance(source, ImageFile):
@@ -52,7 +53,7 @@ def _problems(listings: Sequence[Listing]) -> list[str]:
                     )
                 elif header and header.channels:
                     source.read(range(len(header.channels)))
-            problems.append(problem)
+            problems.append(listing.problem)
         except UnusableFile as error:
             problems.append(str(error))
     return problems

@@ -11,7 +11,7 @@ from fewlabel.readers.source import require_holdable
 
 EPOCH = 6e8, 4.2e9  # seconds since 1970, for the years 1989 to 2103
 DAY = 86_400
-CLOCK_TIME = r"(?:(?P<hours>\d+):)?(?P<minutes>\d+):(?P<seconds>\d\d(?:[.,]\d+|:\d{3})?)"
+CLOCK_TIME = r"(?:(?P<hours>\d{1,9}):)?(?P<minutes>\d{1,9}):(?P<seconds>\d\d(?:[.,]\d+|:\d{3})?)"
 GAP_SECONDS, GAP_SAMPLES = 1.0, 10  # a dropout that lasts both is a gap; a shorter one is missing samples
 DRIFT = 0.005  # how far a device's clock may be from its round nominal rate
 MOST_RATE = 1e6
@@ -63,7 +63,8 @@ def clock_of(stamps: NDArray[Any], unit: float | None) -> Clock:
         if advances.sum() > MOST_PADDING * len(ticks):
             raise ValueError("its time column has long gaps and no unit. Head it like `time (ms)` or `time (s)`")
         return Clock(None, np.r_[0, advances.cumsum()].astype(np.int64))
-    return _placed(ticks * unit, holes, _rate(ticks * unit, holes))
+    seconds = ticks * unit
+    return _placed(seconds, holes, _rate(seconds, holes))
 
 
 def seconds_of(texts: pd.Series) -> NDArray[np.float64]:
@@ -103,7 +104,7 @@ def _evident_unit(first: float, tick: float) -> float | None:
 
 def _holes(steps: NDArray[np.float64], tick: float) -> NDArray[np.bool_]:
     """The steps that are longer than rounding and jitter explain. Jitter makes short steps too; dropouts do not."""
-    usual = steps[steps <= 2.5 * tick].mean()
+    usual = steps.mean(where=steps <= 2.5 * tick)
     jitter = usual - np.quantile(steps, 0.01)
     holes = steps > max(1.5 * tick, usual + max(0.5 * usual, 2 * jitter))
     if holes.sum() > max(10, len(steps) / 200) and steps[holes].sum() > steps[~holes].sum():  # sent in bursts
@@ -115,9 +116,9 @@ def _rate(seconds: NDArray[np.float64], holes: NDArray[np.bool_]) -> float:
     """The simplest rate that fits the stretches between holes, so that all files of one device get the same."""
     # Where rows share a stamp, only the first one after a tick was taken at that time.
     rows = np.flatnonzero((np.diff(seconds) > 0) & ~holes) + 1
-    stretch = holes.cumsum()[rows - 1]
-    sizes = np.bincount(stretch)[stretch]
-    index, time = (values - np.bincount(stretch, values)[stretch] / sizes for values in (rows, seconds[rows]))
+    firsts = np.unique(np.searchsorted(rows, np.r_[0, np.flatnonzero(holes) + 1]))
+    sizes = np.diff(firsts := firsts[firsts < len(rows)], append=len(rows))
+    index, time = (it - (np.add.reduceat(it, firsts) / sizes).repeat(sizes) for it in (rows, seconds[rows]))
     if not index.any():
         raise ValueError("it has too few distinct timestamps to tell a rate. Remove them and give --rate")
     rate = float(index @ index / (index @ time))
@@ -143,12 +144,14 @@ def _simplest(rate: float, error: float) -> float:
 
 
 def _placed(seconds: NDArray[np.float64], holes: NDArray[np.bool_], rate: float) -> Clock:
-    steps = np.diff(seconds)
-    lost = np.where(holes, steps - steps[(steps > 0) & ~holes].mean(), 0)
-    starts = np.flatnonzero(lost >= max(GAP_SECONDS, GAP_SAMPLES / rate) - 0.5 / rate) + 1
+    steps, after = np.diff(seconds), np.flatnonzero(holes) + 1
+    lost = steps[holes] - steps.mean(where=(steps > 0) & ~holes)
+    starts = after[lost >= max(GAP_SECONDS, GAP_SAMPLES / rate) - 0.5 / rate]
     if len(starts) > MOST_GAPS:
         raise ValueError(f"it has {len(starts):,} gaps, and the limit is {MOST_GAPS:,}. Divide it into several files")
-    advance = np.r_[0, 1 + np.rint(lost * rate)].cumsum()
+    advance = np.ones(len(seconds), np.int64)
+    advance[after] += np.rint(lost * rate).astype(np.int64)
+    advance = advance.cumsum()
     slots = np.empty(len(seconds), np.int64)
     gaps, samples, skipped = [], 0, 0.0
     for start, end in pairwise([0, *starts, len(seconds)]):
@@ -163,11 +166,10 @@ def _placed(seconds: NDArray[np.float64], holes: NDArray[np.bool_], rate: float)
     return Clock(rate, slots, tuple(gaps))
 
 
-def _without_drift(slots: NDArray[np.float64], due: NDArray[np.float64]) -> NDArray[np.float64]:
+def _without_drift(slots: NDArray[np.int64], due: NDArray[np.float64]) -> NDArray[Any]:
     """Skip or repeat a slot wherever the rows have strayed by a sample from where their timestamps put them."""
-    rows = np.flatnonzero(np.diff(due) > 0) + 1
-    drift = (due - slots)[rows]
-    if not len(rows) or np.ptp(drift) < 2:
+    stamped = np.r_[False, due[1:] > due[:-1]]
+    if not stamped.any() or np.ptp(drift := (due - slots)[stamped]) < 2:
         return slots
     drift = pd.Series(drift).rolling(101, center=True, min_periods=1).median().to_numpy()
-    return np.maximum(slots + np.trunc(np.interp(np.arange(len(slots)), rows, drift - drift[0])), 0)
+    return np.maximum(slots + np.trunc(np.interp(np.arange(len(slots)), np.flatnonzero(stamped), drift - drift[0])), 0)

@@ -25,10 +25,14 @@ MOST_CHANGES = 0.02  # the share of the rows at which a code may change, or a co
 MOST_NAMED_CODE = 30  # larger whole numbers that seldom change are readings, such as a pulse
 
 
+Numbers = dict[int, NDArray[np.float64]]  # by the column's position
+
+
 class _Content(NamedTuple):
     columns: list[Column]
-    cells: pd.DataFrame  # the rows that are samples, with columns numbered from 0
-    channels: pd.DataFrame  # those of the columns that are channels, as numbers
+    cells: pd.DataFrame  # with columns numbered from 0
+    rows: NDArray[np.intp] | slice  # those that are samples
+    channels: Numbers  # of those rows
     clock: Clock
 
 
@@ -36,19 +40,19 @@ class Table(Parsed):
     version = 3
 
     def parse(self) -> tuple[Header, Sequence[NDArray[Any]]]:
-        columns, _, numbers, clock = self._content()
+        columns, _, _, numbers, clock = self._content()
         channels = tuple(Channel(columns[index].name, columns[index].unit, clock.rate) for index in numbers)
-        values = [clock.place(numbers[index].to_numpy(np.float64))[None] for index in numbers]
+        values = [clock.place(it)[None] for it in numbers.values()]
         return Header(channels, clock.samples, gaps=clock.gaps), values
 
     def column(self, name: str) -> tuple[pd.Series, Clock] | None:
         """The text of each row in a column that is no channel, and the sample that each row becomes."""
-        columns, cells, numbers, clock = self._content(verbatim=name)
+        columns, cells, rows, numbers, clock = self._content(verbatim=name)
         if (index := _position(columns, name)) is None:
             return None
         if index in numbers:
             raise UserError(f"its column {name} is read as a channel, which would give labels away. Head it `label`.")
-        return cells[index].fillna(""), clock
+        return cells[index].iloc[rows].fillna(""), clock
 
     def _content(self, verbatim: str = "") -> _Content:
         text = whole_text(self.path)
@@ -56,30 +60,27 @@ class Table(Parsed):
         cells, columns = _cells(text, layout, _position(layout.columns, verbatim)), layout.columns
         if _is_slow_channel(columns[0], cells[0]):
             columns[0] = columns[0]._replace(role="channel")
-        numbers = pd.DataFrame(
-            {
-                index: values
-                for index, column in enumerate(columns)
-                if column.role == "channel" and not column.textual
-                if (values := _numbers(cells[index], column)) is not None
-            },
-            copy=False,
-        )
-        if numbers.empty:
+        numbers = {
+            index: values.astype(np.float64, copy=False)
+            for index, column in enumerate(columns)
+            if column.role == "channel" and not column.textual
+            if (values := _numbers(cells[index], column)) is not None
+        }
+        if not numbers:
             names = some(column.name for column in columns if column.name)
             raise ValueError(f"no column is a channel: {names or 'all'} hold time, labels or text. Rename any that is")
         _require_one_recording(cells, layout, list(numbers))
-        numbers = numbers.loc[: numbers.last_valid_index(), _measured(numbers, columns)]  # a footer is not samples
-        cells = cells.iloc[: len(numbers)]
-        clock, rows = _clock(cells, layout)
-        return _Content(columns, cells.iloc[rows], numbers.iloc[rows], clock)
+        footer = min(int(np.isnan(values[::-1]).argmin()) for values in numbers.values())
+        clock, rows = _clock(cells.iloc[: len(cells) - footer], layout)
+        channels = {index: numbers[index][rows] for index in _measured(numbers, columns)}
+        return _Content(columns, cells, rows, channels, clock)
 
 
 def _position(columns: Sequence[Column], name: str) -> int | None:
     return next((index for index, it in enumerate(columns) if name and it.name.casefold() == name.casefold()), None)
 
 
-def _measured(numbers: pd.DataFrame, columns: Sequence[Column]) -> list[int]:
+def _measured(numbers: Numbers, columns: Sequence[Column]) -> list[int]:
     """The columns of `numbers`, less the clocks, counters and codes at either end that no name gave away.
 
     A steady column between channels, or in a series such as x, y and z, is likelier a dead or slow sensor.
@@ -87,7 +88,7 @@ def _measured(numbers: pd.DataFrame, columns: Sequence[Column]) -> list[int]:
     series = {index: re.sub(r"(\d+|[xyz])$", "#", columns[index].name.casefold()) for index in numbers}
 
     def is_measured(index: int) -> bool:
-        column, values = columns[index], numbers[index].dropna().to_numpy(np.float64)
+        column, values = columns[index], numbers[index][~np.isnan(numbers[index])]
         if len(values) < 1 / MOST_CHANGES:
             return True
         if (values[1:] > values[:-1]).mean() > 1 - MOST_CHANGES:
@@ -120,7 +121,7 @@ def _cells(text: str, layout: Layout, verbatim: int | None) -> pd.DataFrame:
                 index_col=False,
                 na_values=MISSING,
                 converters=None if verbatim is None else {verbatim: " {}".format},  # padded, it is no missing value
-                skipinitialspace=True,
+                skipinitialspace=text.find(" ", above.end()) >= 0,  # which slows the parser by half
                 skip_blank_lines=width > 1,  # in a single column, an empty line is a missing sample
             )
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
@@ -134,10 +135,10 @@ def _is_slow_channel(column: Column, cells: pd.Series) -> bool:
     return not column.name and column.role == "time" and cells.dtype.kind in "fi" and (cells.diff() < 0).mean() > 0.01
 
 
-def _numbers(cells: pd.Series, column: Column) -> pd.Series | None:
+def _numbers(cells: pd.Series, column: Column) -> NDArray[Any] | None:
     """None for a column that is empty, or holds text that only shows after the first lines."""
     if cells.dtype.kind in "fiu":
-        return cells if cells.notna().any() else None
+        return None if np.isnan(values := cells.to_numpy()).all() else values
     texts = cells.astype("string").str.strip(" ';").str.replace(",", ".")
     numbers = pd.to_numeric(texts, errors="coerce").astype(np.float64)
     garbled = numbers.isna() & texts.notna() & ~texts.str.casefold().isin(MISSING)
@@ -148,7 +149,7 @@ def _numbers(cells: pd.Series, column: Column) -> pd.Series | None:
             f"{garbled.sum():,} cells of {column.name or 'a column'} are not numbers, the first at sample "
             f"{garbled.argmax() + 1:,}. Mend them, or leave them empty"
         )
-    return numbers
+    return numbers.to_numpy()
 
 
 def _require_one_recording(cells: pd.DataFrame, layout: Layout, channels: list[int]) -> None:
@@ -163,7 +164,7 @@ def _require_one_recording(cells: pd.DataFrame, layout: Layout, channels: list[i
             raise ValueError(f"its column {column.name} names {people:,} people. Give each recording its own file")
 
 
-def _clock(cells: pd.DataFrame, layout: Layout) -> tuple[Clock, NDArray[np.bool_] | slice]:
+def _clock(cells: pd.DataFrame, layout: Layout) -> tuple[Clock, NDArray[np.intp] | slice]:
     """By the finest time column that gives a rate, or else by one with no unit, and the rows that have a time in it."""
     unitless = None
     times = {index: column for index, column in enumerate(layout.columns) if column.role == "time"}
@@ -177,17 +178,17 @@ def _clock(cells: pd.DataFrame, layout: Layout) -> tuple[Clock, NDArray[np.bool_
             continue
         if stamps is None:
             continue
-        timed = stamps.notna().to_numpy()
+        timed = np.asarray(pd.notna(stamps))
         if timed.mean() < 0.9:
             raise ValueError("many of its rows have no time. Fill the column in, or remove it and give --rate")
-        values = seconds_of(stamps[timed]) if column.textual else stamps[timed].to_numpy()
-        _require_wide(cells[timed], layout, values)
-        clock, rows = clock_of(values, unit), slice(None) if timed.all() else timed
-        if clock.rate:
+        rows = slice(len(timed)) if timed.all() else np.flatnonzero(timed)
+        values = seconds_of(cells[index].iloc[rows]) if column.textual else stamps[rows]
+        _require_wide(cells.iloc[rows], layout, values)
+        if (clock := clock_of(values, unit)).rate:
             return clock, rows
         if not (unitless or layout.rate):
             unitless = clock, rows
-    return unitless or (Clock(layout.rate, np.arange(len(cells))), slice(None))
+    return unitless or (Clock(layout.rate, np.arange(len(cells))), slice(len(cells)))
 
 
 def _require_wide(cells: pd.DataFrame, layout: Layout, stamps: NDArray[Any]) -> None:

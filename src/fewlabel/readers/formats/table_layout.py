@@ -15,7 +15,7 @@ from fewlabel.readers.sheet import BLANKS
 HEAD_LINES = 400
 BODY_LINES = 30  # the last of those, which show what a row of samples is like
 SPACES = r"\s+"
-NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
+NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf)", re.IGNORECASE)
 MISSING = {*BLANKS, "-", "--", "none", "-nan"}
 TEXTS = ("time", "text")  # the kinds of column that are not parsed as numbers
 
@@ -68,7 +68,7 @@ def layout_of(head: str) -> Layout:
     ]
     if len(numeric) > 1 and not names[0] and (role := _rising_role(columns[0].cells)):
         columns[0] = columns[0]._replace(role=role)
-    point = "," if any("," in row[index] for row in samples for index in numeric) else "."
+    point = "," if any("," in "".join(columns[index].cells) for index in numeric) else "."
     return Layout(separator, point, filled[first], columns, rate)
 
 
@@ -95,6 +95,8 @@ def _separator(body: Sequence[str], first_line: str) -> str:
 def _cells(line: str, separator: str) -> list[str]:
     if separator == SPACES:  # a unit in brackets belongs to the name before it
         cells = re.findall(r'"[^"]*"|\S+(?: [(\[][^)\]]*[)\]])?', line.lstrip("#% "))
+    elif '"' not in line:
+        cells = line.lstrip("#%").split(separator)
     else:
         try:
             cells = next(csv.reader([line.lstrip("#%")], delimiter=separator, skipinitialspace=True), [])
