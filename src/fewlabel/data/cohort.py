@@ -106,7 +106,7 @@ class Cohort(Summarised):
             "Images" if self.has_images else "Recordings": f"{len(usable.drop_duplicates(['listing', 'row'])):,}",
             "Patients": f"{usable['patient'][usable['patient'].ne('')].nunique():,} known",
             "Labels": f"{len(labels):,} items, with {labels.nunique():,} different values" if len(labels) else "none",
-            "Channels": some(sorted({it.name for it in self.channels() if it.name}), 12),
+            "Channels": "" if self.has_images else some(sorted({it.name for it in self.channels() if it.name}), 12),
             "Unusable": some(f"{count:,} ({cause})" for cause, count in problems.value_counts().items() if cause),
         }
 

@@ -14,7 +14,6 @@ from torch.optim.swa_utils import update_bn
 from fewlabel.augment.image_views import ImageViews
 from fewlabel.augment.views import SignalViews, ViewPlan, Views
 from fewlabel.core.errors import UserError
-from fewlabel.core.progress import say
 from fewlabel.core.seeds import seed_for
 from fewlabel.data.batches import BatchSource
 from fewlabel.data.channels import motion_sensors
@@ -30,9 +29,8 @@ from fewlabel.nets.image_encoder import ImageEncoder, Sight
 from fewlabel.objectives import PRETRAINING
 from fewlabel.objectives.base import Pretraining
 from fewlabel.train.device import seeded
-from fewlabel.train.loop import train
-from fewlabel.train.room import card_bytes, fitting_size
-from fewlabel.train.team import free_processes
+from fewlabel.train.loop import size_with_room, train
+from fewlabel.train.room import card_bytes
 
 CHECKED_CROPS, SETTLING_WINDOWS = 256, 1024
 MOST_FIELD = 256
@@ -140,9 +138,8 @@ class Pretrainer:
         if not card_bytes(self.device):
             return self
         objective, source = self.prepare()
-        if (size := fitting_size(objective, source, free_processes())) == source.size:
+        if (size := size_with_room(objective, source, "Pretraining")) == source.size:
             return self
-        say(f"Pretraining: batches of {source.size:,} do not fit on the GPU, so they have {size:,}.")
         return replace(self, recipe=self.recipe.replaced(pretraining=self.recipe.pretraining.replaced(batch_size=size)))
 
     def run(self, steps: int, checkpoint: Path | None) -> Taught:

@@ -53,13 +53,10 @@ def train(
     """
     if schedule.steps < 1:
         raise UserError(f"{title} needs at least one step.")
-    processes = free_processes() if min(it.size for it in source.sides) >= LEAST_SHARE * free_processes() else 1
-    size = max(it.size for it in source.sides)
-    if (fitting := fitting_size(objective, source, processes)) < source.size:
-        say(f"{title}: batches of {source.size:,} do not fit on the GPU, so they have {(size := fitting):,}.")
+    size = size_with_room(objective, source, title)
     arguments = objective, source.resized(size), schedule, title, capture
     try:
-        if processes == 1:
+        if _processes_for(source) == 1:
             return _train(ALONE, *arguments, checkpoint=checkpoint, monitors=monitors)
         return together(_train, *arguments, checkpoint=checkpoint, monitors=monitors)[0]
     except torch.OutOfMemoryError as error:
@@ -67,6 +64,18 @@ def train(
             f"{title} ran out of GPU memory. If another job is using the card, wait for it and repeat the command. "
             f"If not, give a batch size under {size:,}."
         ) from error
+
+
+def size_with_room(objective: Objective, source: BatchSource, title: str) -> int:
+    """The largest batch that `train` will take. Ask first where the number of steps depends on it."""
+    if (fitting := fitting_size(objective, source, _processes_for(source))) == source.size:
+        return max(it.size for it in source.sides)
+    say(f"{title}: batches of {source.size:,} do not fit on the GPU, so they have {fitting:,}.")
+    return fitting
+
+
+def _processes_for(source: BatchSource) -> int:
+    return free_processes() if min(it.size for it in source.sides) >= LEAST_SHARE * free_processes() else 1
 
 
 def _train(

@@ -1,7 +1,6 @@
 """A run's model, adapted to another cohort."""
 
 import time
-from pathlib import Path
 from typing import Unpack
 
 import numpy as np
@@ -60,7 +59,7 @@ def adapt(
     others only score. `source` is the data that `fit` was given, if they are no longer where they were.
     """
     started = time.monotonic()
-    adapted = Run(Path(out).expanduser())
+    adapted = Run(out)
     adapted.require_free()
     with quietly(quiet):
         job = AdaptationJob.of(run, target, labels, source, label_map, settings, device, options)

@@ -65,7 +65,7 @@ def cluster(
     `clusters`, if that is left out. Only the training part is fitted and sampled, and labels only describe.
     """
     started = time.monotonic()
-    output = Clustering(Path(out).expanduser())
+    output = Clustering(out)
     output.require_free()
     if clusters is not None and not 2 <= clusters <= MOST_CLUSTERS:
         raise UserError(f"--clusters is {clusters:,}. Give from 2 to {MOST_CLUSTERS:,}, or leave it out.")

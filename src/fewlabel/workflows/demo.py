@@ -43,7 +43,7 @@ def demo(
     The recordings and their sheet end up in ``out/data``, and the last two steps in ``evaluated`` and ``adapted``.
     With `tissue`, simulate slides, `fit` their labels, and `predict` the test slides' heat maps into ``test-maps``.
     """
-    run = Run(Path(out).expanduser())
+    run = Run(out)
     run.require_free()
     data = run.folder.resolve() / "data"
     options: FitOptions = {"minutes": minutes, "seed": seed}

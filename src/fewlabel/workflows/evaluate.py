@@ -1,7 +1,6 @@
 """A run's score on another cohort."""
 
 import time
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -52,7 +51,7 @@ def evaluate(
     `label_map` gives the sheet's class or classes for each of the model's that is named otherwise there.
     """
     started = time.monotonic()
-    output = Output(Path(out).expanduser())
+    output = Output(out)
     output.require_free()
     with quietly(quiet):
         earlier, chosen = Earlier.of(run), choose_device(device)

@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,32 +12,26 @@ from fewlabel.core.progress import quietly, say
 from fewlabel.core.settings import Settings
 from fewlabel.core.tables import write_table
 from fewlabel.data.cohort import Cohort
-from fewlabel.data.label_map import LabelMap
 from fewlabel.data.part import Part
-from fewlabel.data.patients import FEWEST_PATIENTS
 from fewlabel.data.seen import Seen
-from fewlabel.data.task import class_key
-from fewlabel.measure.domains import by_domain
-from fewlabel.measure.scores import headline_metric
-from fewlabel.measure.shift import shift_test
 from fewlabel.models.answered import Answered
 from fewlabel.models.assess import Assessment, assess
 from fewlabel.models.budgeted import Budgeted
-from fewlabel.models.develop import BASELINE, MODEL, Developed, develop
+from fewlabel.models.develop import MODEL, Developed, develop
 from fewlabel.models.home import Home, Whereabouts
 from fewlabel.models.memory import remembering
 from fewlabel.models.model import Model
-from fewlabel.models.outside import drop_from, portrait_of, scored_on
+from fewlabel.models.outside import portrait_of
 from fewlabel.models.pretrained import Pretrained
 from fewlabel.models.pretrainer import views_for
-from fewlabel.readers.sheet import DOMAIN
 from fewlabel.report.examples import Shown, write_examples
 from fewlabel.report.shareable import write_report
 from fewlabel.train.team import on_all_cards
+from fewlabel.workflows.fit_results import results_of
 from fewlabel.workflows.job import Job
-from fewlabel.workflows.job_summary import census, describe
+from fewlabel.workflows.job_summary import describe
 from fewlabel.workflows.load import Labels, PathLike
-from fewlabel.workflows.output import provenance, thinned
+from fewlabel.workflows.output import provenance
 from fewlabel.workflows.request import FitOptions
 from fewlabel.workflows.run import Run
 
@@ -62,7 +55,7 @@ def fit(
     override `settings`. The same call on an unfinished `out` goes on from where it stopped.
     """
     started = time.monotonic()
-    run = Run(Path(out).expanduser())
+    run = Run(out)
     run.require_free()
     with quietly(quiet), on_all_cards(device):
         return carry_out(Job.of(data, labels, unlabelled, settings, device, options), run, started)
@@ -82,17 +75,14 @@ def carry_out(job: Job, run: Run, started: float, *, simulated: bool = False) ->
         encoder.save(run.folder)
 
         assessment, shown = _tested(job, developed, run)
-        test = assessment.answered.test if assessment else job.split.test
-        values = assessment.answered.values if assessment else model.values(test, job.device)
-        predictions = assessment.answered.predictions if assessment else model.tabulate(test, values, job.device)
-        write_table(run.folder / "predictions.csv", predictions)
+        answered = assessment.answered if assessment else _nobody_answered(job, model)
+        write_table(run.folder / "predictions.csv", answered.predictions)
         if assessment:
             write_table(run.folder / "patients.csv", assessment.by_patient)
-        home = _home(job, developed, Home.test_table(test, values), seen, run)
+        home = _home(job, developed, Home.test_table(answered.test, answered.values), seen, run)
         home.save(run.folder)
 
-        results = _results(job, developed, assessment) | {"simulated": simulated}
-        results["held_out_domains"] = _held_out(job, model, home)
+        results = results_of(job, developed, assessment, home) | {"simulated": simulated}
         results |= provenance(job.device, started, bench.settings)
         run.write_results(results)
         write_report(run.report, results)
@@ -127,6 +117,12 @@ def _tested(job: Job, developed: Developed, run: Run) -> tuple[Assessment | None
     return assessment, Shown(assessment, rows, model, job.device, _timeline(model, test, job.device))
 
 
+def _nobody_answered(job: Job, model: Model) -> Answered:
+    """Without a test, the tables still get their columns."""
+    values = model.values(job.split.test, job.device)
+    return Answered(job.split.test, {}, values, model.tabulate(job.split.test, values, job.device))
+
+
 def _encoder(job: Job, bench: Budgeted, model: Model) -> tuple[Pretrained, Seen]:
     """The run's pretrained encoder with whom it has seen, and all whom the model has."""
     method = job.carried.manifest.method if job.carried else str(bench.settings.method)
@@ -154,23 +150,6 @@ def _home(job: Job, developed: Developed, test: pd.DataFrame, seen: Seen, run: R
     return Home(whereabouts, source, test, portrait.with_mix(developed.blends[MODEL].chosen), seen)
 
 
-def _held_out(job: Job, model: Model, home: Home) -> list[dict[str, Any]]:
-    """For each held-out domain: the score, the drop from the test part, and the shift."""
-    outside = job.split.outside
-    results: list[dict[str, Any]] = []
-    for number, name in enumerate(dict.fromkeys(job.requested.hold_out or ()), start=1):
-        part = outside.where(outside.table[DOMAIN].map(class_key).eq(class_key(name)))
-        matched = LabelMap.of(model.task, part.table["label"].tolist(), {})
-        scored, _ = scored_on(model, part, matched, job.device)
-        # So small a domain may go by a person's name.
-        shown = name if part.table["person"].nunique() >= FEWEST_PATIENTS else f"domain {number}"
-        results.append({"name": shown, "test": None})
-        if matched.ours_in.any() and len(scored.people):
-            shift = shift_test(home.portrait, portrait_of(part, model.gauge.features, model.contract, job.device))
-            results[-1] |= scored.figures() | {"drop": drop_from(home, scored, matched), "shift": shift}
-    return results
-
-
 def _timeline(model: Model, test: Part, device: torch.device) -> pd.DataFrame | None:
     """Predictions all along the test recordings that have the most labelled spans."""
     if model.manifest.covers in ("recording", "slide"):
@@ -179,57 +158,3 @@ def _timeline(model: Model, test: Part, device: torch.device) -> pd.DataFrame | 
     wholes = test.where(test.table["listing"].isin(fullest)).wholes()
     pieces = model.manifest.timeline(wholes.where(np.arange(len(wholes)) < TIMELINES))
     return model.tabulate(pieces, model.values(pieces, device), device)
-
-
-def _start_facts(job: Job, bench: Budgeted) -> dict[str, Any] | None:
-    """Whose weights an image run used, and whether it had to go without those that it wanted."""
-    if not job.starts:
-        return None
-    names = bench.settings.starts or ()
-    found = [job.starts.find(name) for name in names if name != "random"]
-    return {"outside": [it.origin for it in found if it], "missing": job.starts.wanted[0] not in names}
-
-
-def _results(job: Job, developed: Developed, assessment: Assessment | None) -> dict[str, Any]:
-    data, bench, blend = job.development, developed.bench, developed.blends[MODEL]
-    weights = blend.weights
-
-    def scores_of(name: str) -> dict[str, Any]:
-        return {"held_out": developed.blends[name].score, "test": assessment and assessment.scores.get(name)}
-
-    return {
-        "command": "fit",
-        "task": data.task.kind,
-        "metric": headline_metric(data.task),
-        **(assessment.figures if assessment else {"test": None}),
-        "candidates": {
-            name: {
-                "title": candidate.title,
-                "pretrained": candidate.pretrained,
-                "hurried": developed.fitted[name].hurried,
-                "share": weights.get(name, 0) / sum(weights.values()),
-                **scores_of(name),
-            }
-            for name, candidate in developed.candidates.items()
-        },
-        "baseline": scores_of(BASELINE),
-        "held_out": {
-            "by": data.folded_by,
-            "items": len(np.unique(data.judged.labelled[blend.held])),
-            "patients": len(set(data.judged.person[blend.held])),
-            "score": blend.score,
-        },
-        "domains": []
-        if data.task.kind == "mask"
-        else by_domain(data.task, data.part.table.iloc[data.labelled], data.truth, data.fold),
-        "thresholds": dict(zip(data.task.classes, blend.thresholds.tolist(), strict=True)),
-        "curves": {title: thinned(losses) for title, losses in bench.losses.items()},
-        "data": census(job) | {"input": data.contract.describe(), "labels_from": job.cohort.labels_from},
-        "encoder": {
-            "carried": bool(job.carried),
-            "unchecked": job.unchecked,
-            "start": _start_facts(job, bench),
-            "health": bench.health,
-            "views": bench.recipe.views.describe(),
-        },
-    }

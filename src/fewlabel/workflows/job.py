@@ -157,7 +157,7 @@ class Job:
         """Complete but for the steps, which depend on the machine's speed."""
         data, settings = self.development, sized(self.requested, self.development, self.device, self.minutes)
         if data.contract.is_image:
-            Starts.of(settings)
+            Starts.of(settings)  # which refuses weights that cannot be had
         if not self.carried:
             require_fitting_method(settings, data.contract, data.pool, self.device)
         return settings

@@ -1,11 +1,11 @@
 """The folder that a command writes: whose it is, whether it is finished, and what it holds."""
 
 import json
+import os
 import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -34,9 +34,11 @@ FORMAT = 1
 CURVE_POINTS = 100
 
 
-@dataclass(frozen=True, repr=False)
 class Output:
-    folder: Path
+    """A folder that a command wrote, or is to write. Nothing is read until it is asked for."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).expanduser()
 
     def __repr__(self) -> str:
         return f"{self._title}\n{self.verdict if self.finished else ''}".strip()
@@ -178,10 +180,9 @@ def _excluded_time(items: pd.DataFrame) -> pd.DataFrame:
 
 def provenance(device: torch.device, started: float, settings: Settings | None = None) -> dict[str, Any]:
     """How a result was made. `started` is on the clock of `time.monotonic`."""
-    plan = settings and {
-        "settings": settings.model_dump(mode="json", exclude_none=True, exclude={"data", "minutes", "hold_out"})
-    }
-    return (plan or {}) | {
+    private = {"data", "minutes", "hold_out"}
+    plan = {"settings": settings.model_dump(mode="json", exclude_none=True, exclude=private)} if settings else {}
+    return plan | {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
         "versions": {"fewlabel": __version__} | {name: version(name) for name in ("torch", "numpy", "scipy", "wfdb")},
         "seconds": round(time.monotonic() - started, 1),

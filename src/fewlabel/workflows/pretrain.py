@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Unpack
 
 import pandas as pd
@@ -40,7 +39,7 @@ def pretrain(
     later `fit`. The same call on an unfinished `out` goes on from where it stopped.
     """
     started = time.monotonic()
-    output = Output(Path(out).expanduser())
+    output = Output(out)
     output.require_free()
     with quietly(quiet), on_all_cards(device):
         options_given = {**options, "epochs": epochs, "pretrain_batch_size": batch_size}

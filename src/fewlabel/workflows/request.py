@@ -15,6 +15,7 @@ from fewlabel.data.cohort import Cohort
 from fewlabel.data.split import Split
 from fewlabel.models.recipes import Book
 from fewlabel.readers.sheet import SUBGROUP
+from fewlabel.readers.source import Header
 from fewlabel.workflows.load import PathLike, SignalOptions
 from fewlabel.workflows.register import Builder, register
 
@@ -69,24 +70,34 @@ def _as_setting(value: Any) -> object:
 
 def with_statements(settings: Settings, cohorts: Sequence[Cohort], given: Mapping[str, Any]) -> Settings:
     """The settings, with how the first of `cohorts` was read. `given` are the reading options of this call."""
-    reading, own = cohorts[0].reading, cohorts[0].channels()
-    if bool(cohorts[0].marks) != (settings.task == "mask") and settings.task:
+    if settings.task and bool(cohorts[0].marks) != (settings.task == "mask"):
         raise UserError("--task mask goes with a sheet's mask column, and only that. Leave out --task.")
     images = [it.header for cohort in cohorts for it in cohort.listings.values() if it.header and it.header.width]
     if images:
-        needed = not all(it.mpp for it in images)
-        working = reading.mpp if not needed and ("mpp" in given or not settings.mpp) else None
-        if needed and reading.mpp and any(it.mpp for it in images):
-            count = sum(not it.mpp for it in images)
-            say(f"--mpp {reading.mpp:g} is the scale of the {count:,} of {len(images):,} images that state none.")
-        kept = reading.model_copy(update={} if needed else {"mpp": None})
-        settings = settings.replaced(mpp=working, task="mask" if cohorts[0].marks else None, rate=reading.rate)
-        return settings.replaced(data=kept)
+        settings = settings.replaced(task="mask" if cohorts[0].marks else None)
+        return _with_scale(settings, cohorts[0].reading, images, stated_now="mpp" in given)
+    return _with_rate(settings, cohorts, stated_now="rate" in given)
+
+
+def _with_scale(settings: Settings, reading: Reading, images: Sequence[Header], *, stated_now: bool) -> Settings:
+    """--mpp is the scale of the images that state none or, if all do, the scale to work at."""
+    settings = settings.replaced(rate=reading.rate)  # which the contract refuses
+    if silent := sum(not it.mpp for it in images):
+        if reading.mpp and silent < len(images):
+            say(f"--mpp {reading.mpp:g} is the scale of the {silent:,} of {len(images):,} images that state none.")
+        return settings.replaced(data=reading)
+    working = reading.mpp if stated_now or not settings.mpp else None
+    return settings.replaced(mpp=working, data=reading.model_copy(update={"mpp": None}))
+
+
+def _with_rate(settings: Settings, cohorts: Sequence[Cohort], *, stated_now: bool) -> Settings:
+    """--rate is that of the files that state none and, if some do, the rate to work at."""
+    reading, own = cohorts[0].reading, cohorts[0].channels()
     settings = settings.replaced(mpp=reading.mpp)  # which the contract refuses
-    if any(channel.rate for channel in own) and ("rate" in given or not settings.rate):
-        settings = settings.replaced(rate=reading.rate)  # for files that state theirs, the rate to work at
+    if any(channel.rate for channel in own) and (stated_now or not settings.rate):
+        settings = settings.replaced(rate=reading.rate)
     # A model repeats the statements for later files, so it must keep none that no training file needed.
-    channels = own.union(*(cohort.channels() for cohort in cohorts))
+    channels = own.union(*(cohort.channels() for cohort in cohorts[1:]))
     idle = {name: None for name in ("rate", "unit") if all(getattr(channel, name) for channel in channels)}
     return settings.replaced(data=reading.model_copy(update=idle))
 

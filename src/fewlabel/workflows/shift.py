@@ -67,7 +67,7 @@ def shift(
     unless `encoder` is a folder that `fit` or `pretrain` wrote, or names one to pretrain on both for `minutes`.
     """
     started = time.monotonic()
-    output = Output(Path(out).expanduser())
+    output = Output(out)
     output.require_free()
     with quietly(quiet):
         if isinstance(labels, str) or not isinstance(labels, Sequence) or len(labels) != 2:

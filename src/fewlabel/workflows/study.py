@@ -70,7 +70,7 @@ def study(
     on an unfinished `out` goes on from where it stopped. A `dry_run` only prints the cost.
     """
     started = time.monotonic()
-    output = Output(Path(out).expanduser())
+    output = Output(out)
     output.require_free()
     with quietly(quiet and not dry_run), on_all_cards(device):
         book, chosen = StudyBook.read(str(recipe), quick=quick), choose_device(device)
