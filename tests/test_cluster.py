@@ -197,7 +197,10 @@ def test_a_long_recording_goes_by_window_and_spans_only_lend_their_labels(encode
     assert table["label"].tolist() == ["slow"] * 3 + [""] * 5 + ["fast"] * 6 + [""] * 4
     assert [row["labels"] for row in found.results["clusters"]] == [None] * 3  # they are one person's
     page = found.examples.read_text()
-    assert (page.count("<figure><img"), re.findall("<li.*?>(.*?)<", page)) == (2, ["1", "2", "3", "fast", "slow"])
+    assert (page.count("<figure><img"), re.findall("<li.*?>(.*?)<", page)) == (
+        2,
+        ["Cluster 1", "Cluster 2", "Cluster 3", "fast", "slow"],
+    )
     readable(found.report, found.examples)
 
 

@@ -126,7 +126,9 @@ def test_a_run_accounts_for_its_items_patients_versions_and_baselines(ecg_run):
     assert pd.read_parquet(ecg_run / "home/source.parquet")["fingerprint"].str.len().eq(32).all()
     assert all(it in page for it in ("linear probe", "fine-tuned", "from scratch", "Untrained encoder", "Hand-made"))
     results["candidates"]["scratch"]["hurried"] = True
-    assert "cut short" in helped(results).detail
+    for outcome in ("better", "worse"):
+        results["pretraining"]["outcome"] = outcome
+        assert ("cut short" in helped(results).detail) == (outcome == "better")
     results["test"]["macro_auroc"]["value"] = None
     assert "cannot be worked out" in quality(results).headline
 

@@ -231,7 +231,7 @@ def test_a_collapsed_encoder_is_reported_and_never_used(tmp_path, monkeypatch):
     monkeypatch.setitem(PRETRAINING.added, "simclr", Shortcut)
     with pytest.raises(fl.UserError, match="collapsed"):
         pretrain(cohort(), tmp_path / "encoder", epochs=15)
-    assert "No: it collapsed." in page_text(tmp_path / "encoder/report.html")
+    assert "The encoder collapsed." in page_text(tmp_path / "encoder/report.html")
     with pytest.raises(fl.UserError, match="collapsed"):
         fl.embed(tmp_path / "encoder", cohort())
 

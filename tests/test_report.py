@@ -17,10 +17,13 @@ from fewlabel.data.task import Task
 from fewlabel.measure import scores
 from fewlabel.measure.bootstrap import Bootstrap
 from fewlabel.measure.tidy import AXES
-from fewlabel.report import figures, plots, strips, tables
+from fewlabel.report import plots, plotting, strips, tables
+from fewlabel.report.cohort_verdict import _gain
+from fewlabel.report.findings import findings
 from fewlabel.report.shareable import write_report
 from fewlabel.report.study import Section
 from fewlabel.report.timelines import timelines, write_timelines
+from fewlabel.report.wording import interval
 
 NAMES = tuple(f"Incomplete right bundle branch block with left anterior hemiblock, type_{it:02}" for it in range(70))
 
@@ -56,7 +59,7 @@ def test_the_browser_finds_a_planted_flaw(flaw, fault, tone_run, browser, tmp_pa
 
 
 def test_the_browser_finds_lines_that_differ_by_colour_alone(browser, tmp_path, monkeypatch):
-    monkeypatch.setattr(figures, "MARKERS", "o")
+    monkeypatch.setattr(plotting, "MARKERS", "o")
     (page := tmp_path / "page.html").write_text(f'<img src="{plots.scatter([[(0, 0)], [(1, 1)]], "ab")}">')
     assert "screen: lines differ by colour alone" in faults(browser(), page)
 
@@ -125,6 +128,35 @@ def test_a_hypnogram_has_wake_on_top_and_no_line_through_unscored_time():
     epochs = ink(night.strips[0])[:, strips.WIDTH // 8 :: strips.WIDTH // 4].T
     assert [np.array(night.strips[0].rows)[it].tolist() for it in epochs] == [["W"], ["N3"], [], ["REM"]]
     assert epochs[0, 0]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "sign", "text"),
+    [
+        (8e-8, 1, "", "0.000 to 1.000"),
+        (2e-5, 3e-5, "", "0.00002 to 0.00003"),
+        (5e-4, 0.088, "+", "+0.0005 to +0.088"),
+        (-1e-17, 0.023, "+", "0.000 to +0.023"),
+        (8.25, 1234.56, "", "8.250 to 1,234.6"),
+    ],
+)
+def test_an_interval_has_the_places_that_matter(low, high, sign, text):
+    assert interval({"low": low, "high": high}, sign) == text
+
+
+@pytest.mark.parametrize(("metric", "gain"), [("mae", (-2, -3, 1)), ("dice", (2, -1, 3))])
+def test_a_change_is_told_the_way_that_the_score_went(metric, gain):
+    text = "rises from 3.000 to 5.000, by 2.000 (95% interval -1.000 to 3.000)"
+    before, after = ({"test": {metric: {"value": it}}, "patients": 9} for it in (3, 5))
+    measured = {"before": before, "after": after, "outcome": "no clear difference", "within_patient": False}
+    measured["gain"] = {metric: dict(zip(("value", "low", "high"), gain, strict=True))}
+    assert text in _gain({"metric": metric, "adaptation": {"measured": measured}, "unchecked": ""}).detail
+
+
+def test_the_verdict_says_when_patients_rest_on_the_users_word(tone_run):
+    stated = tone_run.results | {"data": tone_run.results["data"] | {"one_file_per_patient": True}}
+    assert tone_run.results["data"]["one_file_per_patient"] is False
+    assert ["Each file was stated" in findings(it)[0].detail for it in (tone_run.results, stated)] == [False, True]
 
 
 def test_a_curve_keeps_its_corners_only():

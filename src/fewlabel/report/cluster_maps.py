@@ -1,6 +1,5 @@
 """Where each cluster lies: over slides, and along long recordings."""
 
-from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from fewlabel.data.picture import Pixels
 from fewlabel.readers.source import ImageFile
 from fewlabel.report.exhibits import Exhibit, Topic
 from fewlabel.report.pictures import painted, picture, stamped, thumbnail, write_png
-from fewlabel.report.strips import MOST_ROWS, Strip, bars
+from fewlabel.report.strips import Strip, bars
 from fewlabel.report.wording import caption
 
 MOST_SHOWN, MOST_IN_KEY = 40, 12
@@ -64,16 +63,18 @@ def _numbered(name: str, pixels: Pixels, centres: np.ndarray, clusters: pd.Serie
 def recording_maps(table: pd.DataFrame) -> Topic:
     recordings = table[table["start"].notna()].groupby(["listing", "row"], dropna=False)
     shown = [
-        Exhibit(caption(windows[["file", "row"]].iloc[0]), strips=list(_strips(windows)))
+        Exhibit(caption(windows[["file", "row"]].iloc[0]), strips=[_strip(windows)])
         for _, windows in islice(recordings, MOST_SHOWN)
     ]
     note = "A row for each of the recording's largest clusters, and then for any labels."
     return Topic("Clusters along recordings", note, shown, recordings.ngroups)
 
 
-def _strips(windows: pd.DataFrame) -> Iterator[Strip]:
-    times = windows[["start", "end"]].to_numpy(float)
-    for title, values in (("Clusters", windows["cluster"]), ("Labels", windows["label"].replace("", None))):
-        if rows := sorted(values.value_counts().index[:MOST_ROWS]):
-            marks = np.column_stack([values.eq(it) for it in rows])
-            yield bars(title, times, marks, list(map(str, rows)), times.max())
+def _strip(windows: pd.DataFrame) -> Strip:
+    rows = [
+        (form.format(value), values.eq(value))
+        for form, values in (("Cluster {}", windows["cluster"]), ("{}", windows["label"].replace("", None)))
+        for value in sorted(values.value_counts().index[:MOST_IN_KEY])
+    ]
+    times, (names, marks) = windows[["start", "end"]].to_numpy(float), zip(*rows, strict=True)
+    return bars("", times, np.column_stack(marks), names, times.max())

@@ -1,8 +1,9 @@
 """What the clusters show, in plain words."""
 
+from fewlabel.core.errors import counted
 from fewlabel.measure.clusters import DOMINANT
 from fewlabel.measure.scores import Figures
-from fewlabel.report.wording import Finding, counted
+from fewlabel.report.wording import Finding
 
 MOSTLY_DOMINATED = 0.5  # of the items
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from fewlabel.report.exhibits import Exhibit, Topic, write_topics
-from fewlabel.report.figures import MARKERS
 from fewlabel.report.plots import scatter
+from fewlabel.report.plotting import MARKERS
 
 
 def write_private_maps(path: Path, points: pd.DataFrame) -> None:

@@ -4,8 +4,9 @@ import math
 
 from fewlabel.core.errors import some
 from fewlabel.data.patients import FEW_PATIENTS
+from fewlabel.measure.bootstrap import Estimate
 from fewlabel.measure.scores import Figures
-from fewlabel.report.wording import METRIC_NAMES, Finding, Tone, number, people, sentences, with_interval
+from fewlabel.report.wording import METRIC_NAMES, ONE_FILE_EACH, Finding, Tone, number, people, sentences, with_interval
 
 ELSEWHERE = "Will it hold at another hospital?"
 UNCHECKED = {
@@ -95,15 +96,24 @@ def _outside(results: Figures) -> Finding:
         matched["only_sheet"] and f"The model has no class for {some(matched['only_sheet'])}.",
         f"Of the items, {results['unfamiliar']:.0%} are unfamiliar to it, against about 5% at home.",
         results["patients"] < FEW_PATIENTS and "With so few patients, even an interval is rough.",
+        results["data"].get("one_file_per_patient") and ONE_FILE_EACH,
         unchecked,
     )
     headline = f"On {whom}, its {METRIC_NAMES[metric]} is {with_interval(results['test'][metric])}."
     return Finding("How good is it on this cohort?", headline, detail, "neutral")
 
 
-def _change(metric: str, first: Figures, second: Figures, word: str, difference: Figures) -> str:
-    scores = " to ".join(number(it[metric]["value"]) for it in (first, second))
-    return f"{METRIC_NAMES[metric]} goes from {scores}, a {word} of {with_interval(difference[metric], '+')}"
+def _change(metric: str, first: Figures, second: Figures, difference: Figures) -> str:
+    """The `difference` may be a drop or a gain. It is turned to the way that the score went."""
+    name, before, after = METRIC_NAMES[metric], first[metric]["value"], second[metric]["value"]
+    if before is None or after is None:
+        return f"{name} cannot be worked out"
+    size: Estimate = difference[metric]
+    if (value := size["value"] or 0) < 0:
+        low, high = (None if it is None else -it for it in (size["high"], size["low"]))
+        size = {"value": -value, "low": low, "high": high}
+    verb = "rises" if after > before else "falls" if after < before else "goes"
+    return f"{name} {verb} from {number(before)} to {number(after)}, by {with_interval(size)}"
 
 
 def _drop(question: str, drop: Figures | None, metric: str) -> Finding:
@@ -112,12 +122,12 @@ def _drop(question: str, drop: Figures | None, metric: str) -> Finding:
         return Finding(question, "The drop is unmeasured.", detail, "neutral")
 
     def compared(name: str) -> str:
-        return _change(name, drop["home"]["test"], drop["outside"], "drop", drop["difference"])
+        return _change(name, drop["home"]["test"], drop["outside"], drop["difference"])
 
     headline = {
         "lower": "It does worse than at home.",
         "higher": "It does better than at home.",
-        "no clear difference": "No drop from home is clear.",
+        "no clear difference": "There is no clear drop from home.",
         "too few patients": "There are too few patients to tell whether it drops.",
     }[drop["outcome"]]
     detail = (
@@ -151,9 +161,9 @@ def _shift(shift: Figures, second: str, first: str) -> list[Finding]:
         overlap,
     )
     if not shift["shifted"]:
-        return [Finding(question, "No shift is clear.", detail, "good")]
+        return [Finding(question, "There is no clear shift between the cohorts.", detail, "good")]
     size = next(word for least, word in SIZES if shift["auroc"]["value"] >= least)
-    return [Finding(question, f"Yes: there is a {size} shift.", detail, "warning"), how]
+    return [Finding(question, f"There is a {size} shift between the cohorts.", detail, "warning"), how]
 
 
 def differing(differences: Figures) -> list[str]:
@@ -199,7 +209,12 @@ def differing(differences: Figures) -> list[str]:
 def _gain(results: Figures) -> Finding:
     question, metric = "Did adaptation help?", results["metric"]
     if not (measured := results["adaptation"]["measured"]):
-        return Finding(question, "The gain is unmeasured.", UNMEASURED[results["adaptation"]["unmeasured"]], "neutral")
+        return Finding(
+            question,
+            "The gain from adaptation is unmeasured.",
+            UNMEASURED[results["adaptation"]["unmeasured"]],
+            "neutral",
+        )
     headline = {
         "better": "Adaptation helped.",
         "worse": "Adaptation made it worse: use the earlier run.",
@@ -216,7 +231,7 @@ def _gain(results: Figures) -> Finding:
         whom = "the one patient's rows marked test, which adaptation never saw"
 
     def compared(name: str) -> str:
-        return _change(name, measured["before"]["test"], measured["after"]["test"], "gain", measured["gain"]) + "."
+        return _change(name, measured["before"]["test"], measured["after"]["test"], measured["gain"]) + "."
 
     detail = sentences(
         f"On {whom}, the {compared(metric)}",

@@ -37,6 +37,7 @@ SCALED = f"Each channel is scaled by its spread in the cohort; at most {MOST_CHA
 SHADED = "Shading marks the stretches and the channels whose flattening weakens the answer most."
 FADED = "What the answer rested on stays clear, and the rest is faded."
 RELIED = "Little is marked where the evidence is all over. This shows what the model used, not that it was right to."
+HALVES = "Hits come from the better half of the test items, and misses from the worse."
 HEAT = "Each tile has the colour of its own answer, the stronger the more attention it got."
 
 
@@ -89,6 +90,7 @@ def _tested(scored: Shown, views: Views) -> Iterator[Topic]:
     note = sentences(FADED if model.contract.is_image else SHADED, RELIED)
     if not _has_evidence(model):
         note = HEAT * (model.task.kind != "mask")
+    note = sentences(model.task.kind in ("mask", "number") and HALVES, note)
     for title, chosen in (("Hits", found if found.any() else hits), ("Misses", ~right & scored.rows)):
         rows = _typical(np.flatnonzero(chosen), tested.values.max(1))
         yield Topic(title, note, [_explained(scored, views, row) for row in rows])

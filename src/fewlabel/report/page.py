@@ -5,10 +5,10 @@ from pathlib import Path
 
 import jinja2
 
-from fewlabel.core.errors import some
+from fewlabel.core.errors import counted, some
 from fewlabel.core.files import write_text
 from fewlabel.report import tables
-from fewlabel.report.wording import BASELINE_TITLE, METRIC_NAMES, counted, interval, number
+from fewlabel.report.wording import BASELINE_TITLE, METRIC_NAMES, interval, number
 
 PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader("fewlabel.report"),

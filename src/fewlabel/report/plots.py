@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from fewlabel.measure.scores import Figures
-from fewlabel.report.figures import GREY, INK, count_labels, look, plot
+from fewlabel.report.plotting import GREY, INK, count_labels, look, plot
 from fewlabel.report.wording import BASELINE_TITLE, METRIC_NAMES
 
 BLUE = look(0)["color"]
@@ -82,13 +82,14 @@ def overlaps(maps: Mapping[str, Figures], sides: Sequence[str]) -> dict[str, str
 
 
 @plot
-def elbow(axes: Axes, figures: Figures, scale: str) -> None:
+def elbow(axes: Axes, figures: Figures, *, logarithmic: bool = False) -> None:
     chosen = figures["chosen"]
     axes.plot(figures["clusters"], figures["inertia"], **look(0))
     axes.plot(chosen, figures["inertia"][figures["clusters"].index(chosen)], "o", color=INK, fillstyle="none", ms=11)
-    axes.set(xscale=scale, xlabel="Clusters", ylabel="Inertia", ylim=(0, None))
+    if logarithmic:
+        axes.set_xscale("log", base=2)
+    axes.set(xlabel="Clusters", ylabel="Inertia")
     axes.xaxis.set_major_formatter("{x:,g}")
-    axes.xaxis.set_minor_formatter("")
 
 
 @plot

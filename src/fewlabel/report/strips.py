@@ -17,7 +17,6 @@ from fewlabel.report.page import embedded
 
 WIDTH, TRACE_ROW, SPAN_ROW = 1800, 72, 36  # pixels, at twice the density of a plain screen
 DEVIATIONS_APART = 7
-MOST_ROWS = 25
 BAR, LINE = 20, 2  # pixels thick
 
 
@@ -87,18 +86,13 @@ def steps(
     reach = np.divide(thickness, 2)
     boxes = np.column_stack([left, y - reach, right, y + reach])
     if joined:
-        risers = np.column_stack([left[1:], np.minimum(y[1:], y[:-1]), left[1:], np.maximum(y[1:], y[:-1])])
+        risers = np.column_stack([left[1:], np.minimum(y[1:], y[:-1]), left[1:] + 1, np.maximum(y[1:], y[:-1])])
         boxes = np.vstack([boxes, risers[np.isclose(times[1:, 0], times[:-1, 1], rtol=0, atol=1e-3)]])
     image = Image.new("1", (WIDTH, SPAN_ROW * (len(names) + 1)), 1)
     pen = ImageDraw.Draw(image)
     for box in set(map(tuple, boxes.round().tolist())):
         pen.rectangle(box, fill=0)
     return Strip(_address(image), names, clock(end), title)
-
-
-def commonest(marks: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Those columns of `marks` (spans, names) that get a row, in order."""
-    return np.sort(np.argsort(-marks.sum(0), kind="stable")[:MOST_ROWS])
 
 
 def _address(image: Image.Image) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from fewlabel.models.grid import CONTROLS
-from fewlabel.report.figures import count_labels, look, plot
+from fewlabel.report.plotting import count_labels, look, plot
 from fewlabel.report.study import Section
 from fewlabel.report.study_axes import SETS, labels
 from fewlabel.report.wording import METRIC_NAMES

@@ -82,18 +82,19 @@ def ratios(entries: Sequence[Figures]) -> list[tuple[str, float, float]]:
     entries = [it for it in entries if it["ratio"]]
     logs = np.log2([it["ratio"] for it in entries])
     scale = Scale(-(reach := np.abs(logs).max(initial=1)), reach)
-    return [(entries[at]["name"], entries[at]["ratio"], scale.percent(logs.item(at))) for at in _far(logs)]
+    return [(entries[at]["name"], entries[at]["ratio"], scale.percent(logs.item(at))) for at in largest(logs)]
 
 
 def changed_shares(names: Iterable[str], shares: Sequence[Sequence[float]], sides: Sequence[str]) -> Matrix:
     """The names whose two shares differ most."""
     table = pd.DataFrame(shares, list(names), sides)
-    table = table.iloc[_far(np.diff(table)[:, 0])]
+    table = table.iloc[largest(np.diff(table)[:, 0])]
     return Matrix(table.map("{:.0%}".format), table)
 
 
-def _far(changes: np.ndarray) -> list[int]:
-    return sorted(np.argsort(-np.abs(changes), kind="stable")[:MOST_LISTED].tolist())
+def largest(values: np.ndarray) -> list[int]:
+    """The places of as many as are listed, in order. Their signs do not count."""
+    return sorted(np.argsort(-np.abs(values), kind="stable")[:MOST_LISTED].tolist())
 
 
 def corners(heights: Sequence[float]) -> str:

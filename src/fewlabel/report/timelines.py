@@ -12,7 +12,8 @@ from fewlabel.data.spans import are_stages
 from fewlabel.data.task import Task
 from fewlabel.readers.labels.stages import stage_of
 from fewlabel.report.exhibits import Exhibit, Topic, write_topics
-from fewlabel.report.strips import BAR, LINE, MOST_ROWS, Strip, bars, commonest, steps
+from fewlabel.report.strips import BAR, LINE, Strip, bars, steps
+from fewlabel.report.tables import MOST_LISTED, largest
 from fewlabel.report.wording import caption
 
 HYPNOGRAM_ORDER = ["W", "REM", "N1", "N2", "N3", None]
@@ -35,7 +36,7 @@ def timelines(predictions: pd.DataFrame, truth: pd.DataFrame | None, task: Task)
             own = truth["file"].eq(file) & (truth["row"].isna() if pd.isna(row) else truth["row"].eq(row))
             tracks = {"Labelled": truth[own].dropna(subset="start")} | tracks
         exhibits.append(Exhibit(caption({"file": file, "row": row}), strips=list(_strips(tracks, task))))
-    note = f"Each shows its {MOST_ROWS} commonest classes." * (len(task.classes) > MOST_ROWS)
+    note = f"Each shows its {MOST_LISTED} commonest classes." * (len(task.classes) > MOST_LISTED)
     return Topic("Timelines", note, exhibits, recordings.ngroups)
 
 
@@ -57,7 +58,7 @@ def _strips(tracks: dict[str, pd.DataFrame], task: Task) -> Iterator[Strip]:
             thickness = np.array([BAR / 2 if stage_of(it) == "REM" else LINE for it in names])
             yield steps(title, times[scored], levels, thickness[levels], names, end)
         else:
-            rows = commonest(everything > 0)
+            rows = largest(everything.sum(0))
             yield bars(title, times, own[:, rows] > 0, [task.classes[it] for it in rows], end)
 
 

@@ -15,7 +15,7 @@ from fewlabel.report.page import write_page
 from fewlabel.report.pictures import painted, picture
 
 TITLE = "fewlabel tissue overlays"
-OUTLINE, SHADE, SHADED = (0, 158, 70), (120, 128, 140), 0.3
+OUTLINE, SHADE, SHADED = (0, 40, 20), (120, 128, 140), 0.3
 
 
 def overlay(source: ImageFile, tissue: Tissue, places: NDArray[np.int64], side: int, *, px: int) -> str:

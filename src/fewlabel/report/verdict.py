@@ -1,9 +1,10 @@
 """What a model or an encoder is worth at home, in plain words."""
 
-from fewlabel.core.errors import some
+from fewlabel.core.errors import counted, some
 from fewlabel.data.patients import FEW_PATIENTS
+from fewlabel.measure.bootstrap import Estimate
 from fewlabel.measure.scores import Figures
-from fewlabel.report.wording import METRIC_NAMES, Finding, Tone, number, people, sentences, with_interval
+from fewlabel.report.wording import METRIC_NAMES, ONE_FILE_EACH, Finding, Tone, number, people, sentences, with_interval
 
 MEANINGS = {
     "macro_auroc": "AUROC is the chance that an item with a label is ranked above one without it, averaged over "
@@ -28,16 +29,18 @@ def usable(results: Figures) -> list[Finding]:
     """For an encoder that has met no label yet."""
     question, rank = "Can the encoder be used?", results["health"]["trained"]["features"]["rank"]
     if results["health"]["collapsed"]:
-        return [Finding(question, "No: it collapsed.", f"{COLLAPSED}. Try another method or a lower rate.", "warning")]
+        return [
+            Finding(question, "The encoder collapsed.", f"{COLLAPSED}. Try another method or a lower rate.", "warning")
+        ]
     patients = results["data"]["set_aside"]
     detail = "Only labels can tell: give it to fit with --encoder. " + (
-        f"{patients:,} test patients were set aside for that."
+        f"It set {counted(patients, 'test patient')} aside for that."
         if patients
         else "Nobody was set aside, so the test patients must be new to it."
     )
     return [
-        Finding(question, "Yes: it did not collapse.", f"Its features use about {rank:.0f} directions.", "good"),
-        Finding("Does it help?", "That is unmeasured.", detail, "neutral"),
+        Finding(question, "The encoder did not collapse.", f"Its features use about {rank:.0f} directions.", "good"),
+        Finding("Does it help?", "Whether it helps is unmeasured.", detail, "neutral"),
     ]
 
 
@@ -71,6 +74,7 @@ def quality(results: Figures) -> Finding:
         data["in_one_fold"]
         and f"All who have {some(data['in_one_fold'])} are in one fold, which could not learn it. That lowers the "
         "score.",
+        data.get("one_file_per_patient") and ONE_FILE_EACH,
         unchecked,
         encoder["start"]
         and encoder["start"]["missing"]
@@ -103,7 +107,7 @@ def trust(results: Figures) -> list[Finding]:
 def helped(results: Figures) -> Finding:
     question = "Did the unlabelled data help?"
     if (health := results["encoder"]["health"]) and health["collapsed"] and not results.get("pretraining"):
-        return Finding(question, "No: the encoder collapsed.", f"{COLLAPSED}, so the model does not use it.", "warning")
+        return Finding(question, "The encoder collapsed.", f"{COLLAPSED}, so the model does not use it.", "warning")
     if results["test"] is None:
         return Finding(question, "The gain from pretraining is unmeasured.", "That takes test patients.", "neutral")
     comparison = results["pretraining"]
@@ -117,10 +121,11 @@ def helped(results: Figures) -> Finding:
     detail = (
         f"The model scores {number(results['test'][results['metric']]['value'])}; "
         f"{'the best blend' if baseline is results['baseline'] else 'a candidate'} that uses no unlabelled data scores "
-        f"{number(baseline['test']['value'])}. On the same patients, the gain is "
-        f"{with_interval(comparison['difference'], '+')}."
+        f"{number(baseline['test']['value'])}. {_gained('On the same patients, the model', comparison['difference'])}"
     )
-    if any(it["hurried"] and not it["pretrained"] for it in results["candidates"].values()):
+    if comparison["outcome"] == "better" and any(
+        it["hurried"] and not it["pretrained"] for it in results["candidates"].values()
+    ):
         detail += " The time cut short a network without pretraining, so a longer run may find a smaller gain."
     curve = results["efficiency"]
     if comparison["outcome"] == "better" and curve and (same := curve["same_score"]) and same < curve["labels"][-1]:
@@ -141,9 +146,14 @@ def more_labels(results: Figures) -> list[Finding]:
         "too few patients": "There are too few test patients to tell whether more labels would help.",
     }.get(curve["more_labels"], "It is not clear whether more labels would help.")
     before, last = curve["labels"][-2:]
-    detail = f"Going from {before:,} labels to {last:,} gained {with_interval(curve['last_step'], '+')}."
+    detail = _gained(f"Going from {before:,} labels to {last:,}", curve["last_step"])
     detail += " The suggest command picks the next ones." * (curve["more_labels"] == "better")
     return [Finding("Would more labels help?", headline, detail, "neutral")]
+
+
+def _gained(what: str, gain: Estimate) -> str:
+    nothing = all(number(it) == number(0) for it in (gain["value"], gain["low"], gain["high"]))
+    return f"{what} made no difference." if nothing else f"{what} gained {with_interval(gain, '+')}."
 
 
 def _roughly(count: int) -> str:

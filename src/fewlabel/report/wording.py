@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
+from fewlabel.core.errors import counted
 from fewlabel.measure.bootstrap import Estimate
 
 METRIC_NAMES = {
@@ -23,7 +24,9 @@ METRIC_NAMES = {
     "overlap": "overlapping index",
     "overlap_reference": "index of two halves",
 }
+ONE_FILE_EACH = "Each file was stated to be another patient's. If some share a patient, these figures claim too much."
 BASELINE_TITLE = "The blend without unlabelled data"
+MOST_PLACES = 9
 
 Tone = Literal["good", "neutral", "warning"]
 
@@ -35,27 +38,27 @@ class Finding(NamedTuple):
     tone: Tone
 
 
-def number(value: float | None, sign: str = "") -> str:
+def number(value: float | None, sign: str = "", beside: float = 0) -> str:
+    """With enough places to tell it from zero, unless it stands `beside` a number that dwarfs it."""
     if value is None:
         return "undefined"
-    size = abs(value)
-    decimals = min(-math.floor(math.log10(size)), 9) if 0 < size < 0.001 else 3 if size < 10 else 1
-    return f"{value:{sign},.{decimals}f}"
+    value = round(value, MOST_PLACES) + 0.0  # beyond that is the residue of rounding, and -0.0 is 0
+    size = max(abs(value), min(abs(beside), 1))
+    places = -math.floor(math.log10(size)) if 0 < size < 0.001 else 3 if size < 10 else 1
+    return f"{value:{sign if value else ''},.{places}f}"
 
 
 def interval(estimate: Estimate, sign: str = "") -> str:
-    if estimate["low"] is None:
+    """With a `sign` it is of a difference, whose ends must show which side of zero they are on."""
+    low, high = estimate["low"], estimate["high"]
+    if low is None or high is None:
         return "no interval"
-    return f"{number(estimate['low'], sign)} to {number(estimate['high'], sign)}"
+    return f"{number(low, sign, 0 if sign or low < 0 else high)} to {number(high, sign)}"
 
 
 def with_interval(estimate: Estimate, sign: str = "") -> str:
     span = f" (95% interval {interval(estimate, sign)})" if estimate["low"] is not None else ""
     return number(estimate["value"], sign) + span
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def people(count: int) -> str:

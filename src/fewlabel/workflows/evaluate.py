@@ -126,5 +126,6 @@ def _results(
         "subgroups": by_subgroup(scored.metric, scored.answers, test.table),
         "label_map": matched.facts(),
         "unchecked": earlier.unchecked(test.table, settings),
-        "data": census({"test": test}, split.left_out) | {"input": model.contract.describe()},
+        "data": census({"test": test}, split.left_out)
+        | {"input": model.contract.describe(), "one_file_per_patient": settings.data.one_file_per_patient},
     }

@@ -20,6 +20,7 @@ def census(job: Job) -> dict[str, Any]:
     labelled = table.iloc[job.development.labelled]
     return {
         "found": len(table) + len(split.test) + len(outside) + len(split.left_out),
+        "one_file_per_patient": job.cohort.reading.one_file_per_patient,
         "development": {
             "items": len(table),
             "patients": table.loc[table["patient"].ne(""), "person"].nunique(),
