@@ -165,6 +165,7 @@ TABLES = {
     "iso": ("when,a,b\n" + rows("2024-01-31T10:00:{t:06.3f}+01:00,{a},{b}"), NAMED, 50),
     "clock": ("Date,Time,a,b\n" + rows("31/01/2024,10:00:{t:06.3f},{a},{b}"), NAMED, 50),
     "units row": ("'Elapsed time','a','b'\n'hh:mm:ss.mmm','g','µV'\n" + rows("'0:{t:06.3f}',{a},{b}"), WITH_UNITS, 50),
+    "no units": ("a,b\n-,-\n" + rows("{a},{b}"), NAMED, None),
     "european": ("Zeit;a;b\n" + rows("{t};{a};{b}").replace(".", ","), NAMED, 50),
     "spaces and commas": (rows("{a} {b}").replace(".", ","), NAMELESS, None),
     "quoted commas": ("a,b\n" + rows('"{a}";"{b}"').replace(".", ",").replace(";", ","), NAMED, None),

@@ -151,3 +151,17 @@ def test_inspect_names_a_sheet_that_was_not_given_and_sums_up_one_that_was(tmp_p
     assert f"Perhaps {tmp_path / 'ages.csv'}." in fl.inspect(tmp_path, quiet=True).summary
     lines = fl.inspect(tmp_path, tmp_path / "ages.csv", quiet=True).summary.splitlines()
     assert {"Labels       3 items: from 31 to 80, with a median of 45.5", "Ignored      who.csv"} < set(lines)
+
+
+def test_a_domain_or_subgroup_has_one_spelling(tmp_path):
+    write_records(tmp_path, "ab")
+    (tmp_path / "a.csv").write_text("file,domain,site\na,1.0,Zu\u0308rich\nb,1,Zürich\n", "utf-8")
+    table = fl.load(tmp_path, tmp_path / "a.csv").table
+    assert table[["subgroup:domain", "subgroup:site"]].to_numpy().tolist() == [["1", "Zürich"]] * 2
+
+
+def test_a_formulas_error_in_a_workbook_is_no_blank(tmp_path):
+    write_records(tmp_path, "a")
+    pd.DataFrame({"file": ["a"], "split": ["#REF!"]}).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(fl.UserError, match="row 2 has '#REF!' for its split"):
+        fl.load(tmp_path, tmp_path / "a.xlsx")

@@ -82,6 +82,12 @@ def test_an_unlabelled_cohort_loses_what_its_own_columns_give_to_the_test_part()
     assert split_cohort(cohort, DEFAULTS, [extra]).left_out["row"].tolist() == [0, 1, 2]
 
 
+def test_a_test_patients_unmarked_recording_is_not_adapted_to():
+    cohort = fl.from_arrays(tones([1, 2, 3]), patient=list("ppq"), split=["test", "", ""])
+    intake = Intake(contract=contract_for([cohort], DEFAULTS), statements=Statements(), covers="recording", longest=1)
+    assert Target.unlabelled(cohort, intake).pool.table["row"].tolist() == [2]
+
+
 def test_test_rows_in_any_spelling_have_no_say_in_the_contract():
     long, short = (fl.from_arrays(tones([1], samples=it), split=[split]) for it, split in ((128, ""), (64, "TEST")))
     assert contract_for([long, short, short], DEFAULTS).samples == 128

@@ -12,7 +12,7 @@ from fewlabel.data.admission import admissible, require_most_usable
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.intake import Intake
 from fewlabel.data.part import Part
-from fewlabel.data.persons import COPY, copies_of, persons
+from fewlabel.data.persons import COPY, by_person, copies_of, persons
 from fewlabel.data.seen import Seen, was_seen
 from fewlabel.data.split import stated_splits
 
@@ -58,9 +58,11 @@ class Target:
     @classmethod
     def unlabelled(cls, cohort: Cohort, intake: Intake) -> "Target":
         part, lost = any_patients(cohort, intake)
-        marked = part.table["split"].eq("test")
+        table, marked = part.table, part.table["split"].eq("test")
+        if table["person"].nunique() > 1:  # a blank follows the patient's other rows
+            marked |= table["split"].eq("") & by_person(marked, table)
         marked &= not marked.all()
-        lost = pd.concat([lost, part.table[marked].assign(problem="marked test: kept for a later score")])
+        lost = pd.concat([lost, table[marked].assign(problem="marked test: kept for a later score")])
         return cls(part.where(~marked), part.emptied(), part.emptied(), lost)
 
     @classmethod

@@ -60,11 +60,15 @@ def cleaned(name: str, values: pd.Series) -> pd.Series:
     """The text of the column `name`, with one spelling for each value. The index has the row numbers."""
     if len(broken := values[values.str.contains(NOT_A_VALUE)]):
         raise UserError(f"row {broken.index[0]} has {broken.iloc[0][:40]!r} for its {name}. Mend that cell.")
-    # A column of whole numbers gains decimals wherever pandas meets a blank in it.
-    values = values.str.normalize("NFKC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    values = _one_spelling(values)
     if name == "split":
         return values.str.casefold().map(SPLITS).fillna(values)
     return values.map(cache(_as_label)) if name == "label" else values
+
+
+def _one_spelling(values: pd.Series) -> pd.Series:
+    """A column of whole numbers gains decimals wherever pandas meets a blank in it."""
+    return values.str.normalize("NFKC").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
 def _as_label(text: str) -> str:
@@ -164,7 +168,7 @@ def _text_rows(text: str, separator: str, *, strict: bool) -> Iterator[list[str]
 
 
 def _worksheets(path: Path) -> Iterator[list[list[str]]]:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, CellError
 
     merges = path.suffix.lower() != ".ods"  # calamine does not report those
     try:
@@ -173,7 +177,8 @@ def _worksheets(path: Path) -> Iterator[list[list[str]]]:
     except CalamineError as error:
         raise UserError(f"cannot be read as a workbook ({error}). Save it again, or as CSV.") from None
     for page in pages:
-        rows = [[as_text(cell) for cell in row] for row in page.to_python(skip_empty_area=False)]
+        cells = page.to_python(skip_empty_area=False, preserve_errors=True)  # or a formula's error would be a blank
+        rows = [[as_text(it.value if isinstance(it, CellError) else it) for it in row] for row in cells]
         # A cell merged down several rows, such as one patient's id, holds for each of them.
         for (top, column), (bottom, _) in page.merged_cell_ranges if merges else []:
             for row in rows[top + 1 : bottom + 1]:
@@ -212,7 +217,7 @@ def _standardise(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     }
     found = {
         name: column(own.get(name) or name, bool(own.get(name)))
-        for name in (*own, "row", "split", "start", "end", "mpp")
+        for name in ("file", "label", "patient", "row", "split", "start", "end", "mpp")
     }
     for name in (*NAMED, "start", "end", "mpp"):
         if (values := found[name]) is not None:
@@ -224,5 +229,6 @@ def _standardise(table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
             raise UserError("it has both labels and masks. Say which to learn: --label-column label, or mask.")
         found |= {"mask": masks, "label": masks.str[:0]}
     for name in (*SUBGROUPS, *reading.subgroup):
-        found[SUBGROUP + _key(name)] = column(own.get(name) or name, name in reading.subgroup)
+        if (values := column(own.get(name) or name, name in reading.subgroup or bool(own.get(name)))) is not None:
+            found[SUBGROUP + _key(name)] = _one_spelling(values)
     return pd.DataFrame({name: values for name, values in found.items() if values is not None}, index=table.index)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewlabel.readers.sheet import NAMED, as_text, cleaned, join_indicators
+from fewlabel.readers.sheet import as_text, cleaned, join_indicators
 from fewlabel.readers.source import MOST_CHANNELS, Channel, Header, Source, require_at_most, require_holdable
 
 COLUMNS = ("label", "patient", "split", "domain")
@@ -74,7 +74,7 @@ class Arrays(Source):
             if len(values) != items or (values.shape[1] > 1 and name != "label"):
                 raise ValueError(f"{name} has shape {np.shape(given)}, but x has {items} items")
             table[name] = np.asarray(join_indicators(values) if values.shape[1] > 1 else values.iloc[:, 0])
-        return table.assign(**{name: cleaned(name, table[name]) for name in NAMED if name in table})
+        return table.assign(**{name: cleaned(name, table[name]) for name in table})
 
     def _shape_and_dtype(self) -> tuple[tuple[int, ...], np.dtype[Any]]:
         x = given if isinstance(given := self.arrays["x"], Stored) else np.asarray(given)

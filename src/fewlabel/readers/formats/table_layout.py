@@ -59,6 +59,8 @@ def layout_of(head: str) -> Layout:
     if not any(names):
         skipped, rate = _numeric_header([rows[number] for number in filled[first : first + 3]], body)
         first += skipped
+    elif [set(rows[number]) == {"-"} for number in filled[first : first + 2]] == [True, False]:
+        first += 1  # a row of units that gives none, where a run of such rows would be missing samples
     samples = [[*rows[number], *[""] * width][:width] for number in filled[first:]]
     columns = [
         Column(name, unit, _settled(role, kind, unit), list(cells), kind in TEXTS)
