@@ -14,6 +14,8 @@ from fewlabel.pytorch import Batch, Encoder, Pretraining, Views, perceptron, spa
 class BarlowTwins(Pretraining):
     """Each feature should agree between two views, and with no other feature."""
 
+    capturable = True  # fixed shapes, and nothing on the host: a GPU may replay its steps
+
     def __init__(self, encoder: Encoder, views: Views, *, redundancy: float = 0.005) -> None:
         super().__init__(encoder, views)
         self.redundancy = redundancy

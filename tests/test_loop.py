@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -15,7 +17,7 @@ from fewlabel.train import loop
 from fewlabel.train.device import has_bfloat16
 from fewlabel.train.loop import train
 from fewlabel.train.schedule import Optimiser, Schedule
-from fewlabel.train.step import Step
+from fewlabel.train.step import Step, is_capturable
 
 X = tones(np.arange(1, 21), samples=64)
 DEVICES = [CPU, pytest.param(torch.device("cuda:0"), marks=pytest.mark.gpu)]
@@ -170,6 +172,21 @@ def test_a_captured_step_trains_as_the_plain_one_does(method):
         return train(objective, source, Schedule(steps=12, rate=1e-4), capture=capture)
 
     torch.testing.assert_close(losses(True), losses(False), atol=0.02, rtol=0)
+
+
+class HostNoise(nn.Module):
+    def forward(self, x):
+        return x + random.random()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_users_own_module_is_captured_only_if_it_says_so(device):
+    source = source_of(np.repeat(X[:1], 16, axis=0), 16, device, torch.zeros(16, 1))
+    objective = Supervised(nn.Flatten(), nn.Linear(128, 1), HostNoise(), "number")
+    assert len(train(objective, source, Schedule(steps=20, rate=1e-12))[5:].unique()) > 8
+    assert not is_capturable(objective)
+    objective.views.capturable = True
+    assert is_capturable(objective)
 
 
 @pytest.mark.gpu

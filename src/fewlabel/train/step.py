@@ -14,6 +14,15 @@ from fewlabel.train.optimisers import LAMB, LARS
 from fewlabel.train.schedule import Optimiser
 
 EAGER_STEPS = 3  # cuDNN chooses its kernels and the optimisers allocate their state before the capture
+CHECKED_PACKAGES = ("fewlabel", "torch", "timm", "transformers")
+
+
+def is_capturable(objective: Objective) -> bool:
+    """A graph would silently freeze the host's random numbers, so a user's class must declare itself `capturable`."""
+    return all(
+        getattr(it, "capturable", type(it).__module__.partition(".")[0] in CHECKED_PACKAGES)
+        for it in objective.modules()
+    )
 
 
 class Step:
@@ -29,7 +38,7 @@ class Step:
         updates = phase.updates
         self.batch = batch
         self.device = batch.x.device
-        self.capture = capture and self.device.type == "cuda"
+        self.capture = capture and self.device.type == "cuda" and is_capturable(objective)
         self.shared, self.losses = phase.shared, [update.loss for update in updates]
         self.may_compile = self.capture
         self.progress, self.loss = (torch.zeros((), device=self.device) for _ in range(2))
