@@ -37,6 +37,8 @@ from fewlabel.workflows.run import Run
 
 TIMELINES = 3
 
+NOTABLE_OVERRUN = 1.5  # times the budget
+
 
 def fit(
     data: Cohort | PathLike,
@@ -88,6 +90,11 @@ def carry_out(job: Job, run: Run, started: float, *, simulated: bool = False) ->
         write_report(run.report, results)
         views = views_for(bench.recipe.views, bench.pretrained, job.split.contract)
         write_examples(run.examples, job.split, views, bench.settings.seed, shown, simulated=simulated)
+    if (minutes := (time.monotonic() - started) / 60) > NOTABLE_OVERRUN * job.minutes:
+        say(
+            f"This took {minutes:.1f} minutes, for a budget of {job.minutes:g}. Reading, scoring and the first steps "
+            "of each candidate are never cut short."
+        )
     return run
 
 
