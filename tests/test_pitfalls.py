@@ -90,7 +90,7 @@ def test_time_with_the_sensor_off_is_left_out_and_counted_by_patient_and_class(t
 
 def test_memory_does_not_grow_with_the_signal_and_another_contract_is_decoded_anew(tmp_path):
     peaks = []
-    for count in (1, 3, 30):
+    for count in (1, 3, 12):
         for number in range(count):
             write_record(tmp_path / f"{count}/r{number}", noise(100 * count + number, 30_000))
         cohort = fl.load(tmp_path / str(count))

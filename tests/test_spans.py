@@ -126,10 +126,11 @@ def test_mixed_rates_take_the_fastest_and_a_sleep_study_keeps_its_electrodes():
 
 @pytest.fixture(scope="module")
 def nights(tmp_path_factory):
-    """Nights of 40 epochs with their stages inside, at 32 Hz; some stages are scored wrongly."""
+    """Nights of 40 epochs with their stages inside, at 32 Hz; some stages are scored wrongly. The last starts late."""
     folder, rng = tmp_path_factory.mktemp("nights"), np.random.default_rng(0)
     for night in range(6):
         stages = ["W"] * 8 + rng.choice(list(HZ), 16).repeat(2).tolist()
+        stages[:20] = ["W"] * 20 if night == 5 else stages[:20]
         signal = 50 * tones([30 * HZ[it] for it in stages], night, 1, 960).flatten()
         stages[20:23] = ["W", "N2", "N3"]
         notes = [(30 * index, 30, f"Sleep stage {it.removeprefix('N')}") for index, it in enumerate(stages)]
@@ -142,14 +143,13 @@ def sleep_run(nights, tmp_path_factory):
     # The sheet says only who is who. The stages come from the files.
     sheet = pd.DataFrame({"file": [f"secret{n}" for n in range(6)], "patient": list("aabcde")})
     sheet["split"] = ["test"] * 3 + ["train"] * 3
-    return quick_fit(fl.load(nights, sheet), tmp_path_factory.mktemp("sleep"))
+    return quick_fit(fl.load(nights, sheet), tmp_path_factory.mktemp("sleep"), trim_wake=8)
 
 
-def test_wake_is_trimmed_for_training_and_scoring_but_never_in_a_prediction(nights, tmp_path):
-    run = quick_fit(fl.load(nights, one_file_per_patient=True), tmp_path, trim_wake=1)
-    assert run.results["settings"]["trim_wake"] == 1
-    assert run.results["data"]["left_out"]["trimmed wake"] >= 6 * 6
-    assert len(fl.predict(run.folder, nights, quiet=True)) == 6 * 40
+def test_wake_is_trimmed_in_a_run_but_never_in_a_prediction(nights, sleep_run):
+    assert sleep_run.results["settings"]["trim_wake"] == 8
+    assert sleep_run.results["data"]["left_out"] == {"trimmed wake": 5}
+    assert len(fl.predict(sleep_run.folder, nights / "secret5.edf", quiet=True)) == 40
 
 
 def test_a_sleep_report_has_kappa_and_each_nights_agreement_but_names_no_night(nights, sleep_run, readable):
@@ -197,10 +197,10 @@ def test_predict_gives_a_timeline_that_agrees_with_fit_and_draws_it(nights, slee
 
 def test_runs_of_a_stage_become_epochs_and_distant_wake_can_be_trimmed(nights):
     sheet = spans((0, 300, "Wake"), (300, 360, "N2"), (360, 900, "Wake"), (900, 930, "REM"), (930, 1192, "Wake"))
-    sheet = sheet.assign(file="secret0", split="train")
-    assert len(fl.load(nights, sheet, include="secret0")) == 40
-    split = Job.of(nights, sheet, (), None, "cpu", {"include": "secret0", "trim_wake": 1}).split
-    assert split.development.table["start"].tolist() == list(range(240, 990, 30))
+    sheet = pd.concat([sheet.assign(file=f"secret{n}", patient=n, split=it) for n, it in enumerate(("train", "test"))])
+    assert len(fl.load(nights, sheet, include="secret[01]")) == 2 * 40
+    split = Job.of(nights, sheet, (), None, "cpu", {"include": "secret[01]", "trim_wake": 1}).split
+    assert split.development.table["start"].tolist() == split.test.table["start"].tolist() == list(range(240, 990, 30))
     assert split.left_out["problem"].str.startswith("trimmed wake").all()
 
 
@@ -215,14 +215,14 @@ def test_unlabelled_time_is_pretrained_on_but_none_of_a_test_patients(nights):
     assert (len(data.windows), len(data.pool)) == (8, 80)
 
 
-def test_a_model_of_whole_recordings_gives_a_timeline_only_for_far_longer_ones(tmp_path):
-    kind = np.arange(60) % 2
-    run = quick_fit(fl.from_arrays(tones(4 + 8 * kind, channels=1), label=kind, patient=range(60), rate=64), tmp_path)
-    long = tones(4 + 8 * kind, seed=1, channels=1).reshape(1, 1, -1)
-    assert "start" not in run.model.predict(fl.from_arrays(long[..., :1000], rate=64))
-    table = run.model.predict(fl.from_arrays(long, rate=64))
+def test_a_model_of_whole_recordings_gives_a_timeline_only_for_far_longer_ones(tone_run):
+    long = np.hstack(tones(np.resize([3, 25], 60), seed=1))[None]
+    short, table = (
+        tone_run.model.predict(fl.from_arrays(x, rate=64, channels=["a", "b"])) for x in (long[..., :1000], long)
+    )
+    assert "start" not in short
     assert table["end"].tolist() == list(range(2, 121, 2))
-    assert (table["prediction"].astype(int) == kind).mean() > 0.9
+    assert (table["prediction"] == np.resize(["low", "high"], 60)).mean() > 0.9
 
 
 def heartbeats(seed, rate=200, count=80):
@@ -244,6 +244,7 @@ def test_beats_are_found():
     np.testing.assert_allclose(find_beats(signal, 200), beats, atol=4)
 
 
+@pytest.mark.usefixtures("_no_examples")
 def test_a_model_of_beats_uses_annotated_beats_and_otherwise_finds_them(tmp_path):
     for name in range(5):
         signal, beats, symbols = heartbeats(name)
