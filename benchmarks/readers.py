@@ -20,8 +20,8 @@ import pydicom
 import wfdb
 from scipy.io import loadmat
 
-from fewlabel.readers import FORMATS
 from fewlabel.readers.discover import discover
+from fewlabel.readers.formats import FORMATS
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import writers

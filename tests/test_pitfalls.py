@@ -182,7 +182,7 @@ def test_swav_with_one_prototype_in_use_has_collapsed():
 
 def test_a_studys_table_has_the_spread_between_seeds():
     rows = pd.DataFrame({"seed": [0, 1], "value": [0.5, 0.7], "metric": "macro_f1", "labels": 9, "protocol": "probe"})
-    table = rows.reindex(columns=COLUMNS).fillna({it: "" for it in COLUMNS if it not in ("low", "high")})
+    table = rows.assign(low=np.nan, high=np.nan).reindex(columns=COLUMNS, fill_value="")
     assert over_seeds(table, {})["deviation"].tolist() == pytest.approx([0.1 * 2**0.5])
 
 

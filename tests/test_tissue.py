@@ -12,8 +12,8 @@ from PIL import Image
 import fewlabel as fl
 from fewlabel.core.errors import UnusableFile
 from fewlabel.data import tissue
-from fewlabel.data.stained import stained
 from fewlabel.data.tissue import Tissue, all_tiles, find_tissue, tiles_on
+from fewlabel.data.tissue_colour import stained
 from fewlabel.readers.formats import source_of
 from fewlabel.readers.source import RGB, Header
 from fewlabel.report.pictures import painted, picture, thumbnail

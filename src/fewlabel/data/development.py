@@ -15,9 +15,9 @@ from fewlabel.core.seeds import lots, seed_for
 from fewlabel.core.settings import Settings
 from fewlabel.data.contract import Contract
 from fewlabel.data.part import Part
-from fewlabel.data.picture import evenly
 from fewlabel.data.pixels import PixelSample
 from fewlabel.data.pool import pretraining_windows
+from fewlabel.data.spacing import evenly
 from fewlabel.data.spans import covers
 from fewlabel.data.split import FIFTHS, deal
 from fewlabel.data.task import Task, infer_task, strata

@@ -11,7 +11,7 @@ from fewlabel.core.errors import UnusableFile, UserError, unusable_as
 from fewlabel.data.catalogue import Listing
 from fewlabel.data.matching import FileMatcher
 from fewlabel.data.spans import in_epochs, with_times
-from fewlabel.readers import FORMATS
+from fewlabel.readers.formats import FORMATS
 from fewlabel.readers.sheet import DOMAIN, SUBGROUP, Sheet, name_of
 
 NOT_FOUND = "not found"

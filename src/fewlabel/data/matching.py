@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fewlabel.core.errors import UserError, some
-from fewlabel.readers import FORMATS
+from fewlabel.readers.formats import FORMATS
 
 WFDB_FILES = {".hea", ".dat", ".mat"}  # a sheet may name a record by any of its files
 EXTENSIONS = {*FORMATS, *WFDB_FILES}

@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewlabel.data.contract import Contract
-from fewlabel.data.picture import Picture, evenly
+from fewlabel.data.picture import Picture
 from fewlabel.data.recording import Recording
+from fewlabel.data.spacing import evenly
 from fewlabel.data.spans import covers
 from fewlabel.data.tiles import Tiles
 from fewlabel.data.windows import SignalWindows, Windows

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fewlabel.data.spacing import evenly
 from fewlabel.data.stain import restained
 from fewlabel.readers.marks import Marks
 from fewlabel.readers.source import ImageFile, Region
@@ -14,12 +15,6 @@ WHITE = 255
 
 Pixels = NDArray[np.uint8]
 Places = NDArray[np.int32]
-
-
-def evenly(count: int, most: int) -> NDArray[np.intp]:
-    """At most so many positions among `count`, evenly spaced."""
-    kept = min(count, most)
-    return np.arange(kept) * count // max(kept, 1)
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fewlabel.core.errors import UserError
-from fewlabel.data.picture import evenly
+from fewlabel.data.spacing import evenly
 from fewlabel.data.windows import Rows, Windows
 from fewlabel.readers.marks import UNMARKED
 

@@ -27,3 +27,9 @@ def start_of(place: Lengths, hops: Lengths, length: Lengths, side: int) -> Lengt
 def starts(length: int, side: int, overlap: int = 0, spare: float = 0.0) -> NDArray[np.int32]:
     hops = hops_over(whole := np.array(length), side, overlap, spare)
     return start_of(np.arange(hops + 1), hops, whole, side).astype(np.int32)
+
+
+def evenly(count: int, most: int) -> NDArray[np.intp]:
+    """At most so many positions among `count`, evenly spaced."""
+    kept = min(count, most)
+    return np.arange(kept) * count // max(kept, 1)

@@ -13,9 +13,9 @@ from fewlabel.core.errors import UnusableFile
 from fewlabel.data.catalogue import Listing
 from fewlabel.data.conform import Decoded
 from fewlabel.data.contract import Contract
-from fewlabel.data.picture import Picture, evenly
+from fewlabel.data.picture import Picture
 from fewlabel.data.sketch import sketch
-from fewlabel.data.spacing import PATCH_SPARE, starts
+from fewlabel.data.spacing import PATCH_SPARE, evenly, starts
 from fewlabel.data.stain import stain_gains
 from fewlabel.data.tissue import Tiling, Tissue, all_tiles, find_tissue, tiles_on
 from fewlabel.readers.source import Region

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fewlabel.core.errors import UnusableFile
-from fewlabel.data.stained import pen_marks, stained
+from fewlabel.data.tissue_colour import pen_marks, stained
 from fewlabel.readers.formats.picture import open_picture
 from fewlabel.readers.source import Header, ImageFile, Region
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fewlabel.core.ahead import ahead
 from fewlabel.data.recording import Recording
-from fewlabel.data.spacing import SIGNAL_SPARE, hops_over, start_of
+from fewlabel.data.spacing import SIGNAL_SPARE, evenly, hops_over, start_of
 
 Rows = NDArray[np.intp]
 
@@ -53,8 +53,7 @@ class Windows:
     @cached_property
     def sample(self) -> Tensor:
         """Evenly spaced windows, enough for statistics."""
-        count = min(len(self), math.ceil(SAMPLED_VALUES / math.prod(self.shape)))
-        return self.take(torch.arange(count) * len(self) // count).cpu()
+        return self.take(torch.from_numpy(evenly(len(self), math.ceil(SAMPLED_VALUES / math.prod(self.shape))))).cpu()
 
     def of(self, items: Rows) -> Rows:
         """The windows of these items."""

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from fewlabel.core.settings import TaskKind
 from fewlabel.data.batches import Batch, BatchSource
-from fewlabel.data.picture import evenly
 from fewlabel.data.recording import Recording
+from fewlabel.data.spacing import evenly
 from fewlabel.data.windows import SignalWindows
 from fewlabel.measure.spread import floored
 from fewlabel.models.linear import base_outputs

@@ -6,8 +6,8 @@ import torch
 
 from fewlabel.core.books import OURS
 from fewlabel.data.contract import Contract
-from fewlabel.data.picture import evenly
 from fewlabel.data.recording import Recording
+from fewlabel.data.spacing import evenly
 from fewlabel.data.windows import Rows, SignalWindows, Windows
 from fewlabel.models.budgeted import Budgeted
 from fewlabel.models.outputs import item_means

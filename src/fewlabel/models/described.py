@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewlabel.data.picture import evenly
+from fewlabel.data.spacing import evenly
 from fewlabel.data.spans import covers
 from fewlabel.data.windows import Rows
 from fewlabel.models.beats import has_heartbeats

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fewlabel.data.part import Part
-from fewlabel.data.picture import evenly
+from fewlabel.data.spacing import evenly
 from fewlabel.measure.metrics import Array
 from fewlabel.models.model import Model
 from fewlabel.models.outputs import inference

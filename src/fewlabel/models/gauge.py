@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fewlabel.core.seeds import lots
 from fewlabel.data.contract import Contract
 from fewlabel.data.part import Part
-from fewlabel.data.picture import evenly
+from fewlabel.data.spacing import evenly
 from fewlabel.data.split import FIFTHS
 from fewlabel.measure.portrait import described
 from fewlabel.models.outputs import item_means

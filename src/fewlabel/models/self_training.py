@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from fewlabel.augment.restyle import LogDensity, LogSpectrum, Restain, Restyle
 from fewlabel.core.progress import say
-from fewlabel.data.picture import evenly
+from fewlabel.data.spacing import evenly
 from fewlabel.data.windows import Rows, Windows
 from fewlabel.models.adapter import Adapter
 from fewlabel.models.candidates import untrained_rocket

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fewlabel.data.batches import BatchSource
 from fewlabel.data.development import Development
-from fewlabel.data.picture import evenly
+from fewlabel.data.spacing import evenly
 from fewlabel.data.spans import covers
 from fewlabel.data.windows import Rows
 from fewlabel.models.budgeted import Budgeted

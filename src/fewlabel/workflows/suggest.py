@@ -18,8 +18,8 @@ from fewlabel.data.cohort import Cohort
 from fewlabel.data.development import FEWEST_LABELS
 from fewlabel.data.items import NO_FILE
 from fewlabel.data.part import identity
-from fewlabel.data.picture import evenly
 from fewlabel.data.seen import Inheritance, Seen
+from fewlabel.data.spacing import evenly
 from fewlabel.data.spans import covers
 from fewlabel.data.split import FIFTHS, split_cohort
 from fewlabel.data.task import infer_task

@@ -13,7 +13,7 @@ from fewlabel.readers.labels import scoring_text, scoring_xml
 from fewlabel.readers.labels.folder import Folder
 from fewlabel.readers.labels.found import Found, Span, of_spans
 from fewlabel.readers.labels.pairing import owners
-from fewlabel.readers.labels.scoring import Scoring, epochs_of, in_epochs, is_numbered, names_stages
+from fewlabel.readers.labels.scoring import Scoring, are_epochs, epochs_of, is_numbered, names_stages
 from fewlabel.readers.labels.stages import EPOCH_SECONDS, parse_codes
 from fewlabel.readers.labels.timeline import is_edf, timeline_of
 
@@ -91,7 +91,7 @@ def _scoring(folder: Folder, name: str, recording: str, has_codes: bool) -> Scor
     # Numbers alone could be anything, unless the user says otherwise or there is just one for each epoch.
     timeline = folder.timeline(recording)
     one_each = timeline and not scoring.timed and abs(scoring.spans[-1].end - timeline.seconds) <= EPOCH_SECONDS
-    return scoring if is_numbered(scoring) and (one_each or (has_codes and in_epochs(scoring.spans))) else None
+    return scoring if is_numbered(scoring) and (one_each or (has_codes and are_epochs(scoring.spans))) else None
 
 
 def _read(folder: Folder, name: str, surely: bool) -> Scoring | None:

@@ -37,10 +37,10 @@ def names_stages(scoring: Scoring) -> bool:
     staged = [span for span in scoring.spans if stage_of(span.label)]
     texts = {span.label.casefold() for span in staged}
     telling = any(not re.fullmatch(r"r|s *\d", text) for text in texts)
-    return any("stage" in text for text in texts) or (telling and in_epochs(staged))
+    return any("stage" in text for text in texts) or (telling and are_epochs(staged))
 
 
-def in_epochs(spans: Sequence[Span]) -> bool:
+def are_epochs(spans: Sequence[Span]) -> bool:
     """Whether most of `spans` last a whole number of epochs or, if none has a duration, lie that far apart."""
     lengths = [end - start for start, end, _ in spans if end > start]
     lengths = lengths or [after.start - before.start for before, after in pairwise(spans)]
