@@ -9,12 +9,13 @@ from torch import nn
 import fewlabel as fl
 from fewlabel.data.recording import Recording
 from fewlabel.data.windows import SignalWindows
+from fewlabel.models.outputs import item_means
 from fewlabel.objectives import PRETRAINING
 from fewlabel.objectives.base import Objective, Phase, Update
 from fewlabel.objectives.simclr import SimCLR
 from fewlabel.objectives.supervised import Supervised
 from fewlabel.train import loop
-from fewlabel.train.device import has_bfloat16
+from fewlabel.train.device import has_bfloat16, products_in_tf32
 from fewlabel.train.loop import train
 from fewlabel.train.schedule import Optimiser, Schedule
 from fewlabel.train.step import Step, is_capturable
@@ -172,6 +173,16 @@ def test_a_captured_step_trains_as_the_plain_one_does(method):
         return train(objective, source, Schedule(steps=12, rate=1e-4), capture=capture)
 
     torch.testing.assert_close(losses(True), losses(False), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("callers", [False, True])
+def test_tf32_is_for_training_and_never_for_predictions(callers):
+    objective, seen, products = simclr(), [], torch.backends.cuda.matmul
+    objective.encoder.register_forward_hook(lambda *_: seen.append(products.allow_tf32))
+    with products_in_tf32(callers):
+        train(objective, source := source_of(X), Schedule(steps=1, rate=1e-3))
+        item_means(objective.encoder, source.windows, source.windows.items, CPU, "")
+        assert [*seen, products.allow_tf32] == [True, False, callers]
 
 
 class HostNoise(nn.Module):

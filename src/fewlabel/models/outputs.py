@@ -22,7 +22,7 @@ from fewlabel.nets.attention import pooled
 from fewlabel.nets.descriptors import Descriptors
 from fewlabel.nets.heartbeats import MedianBeat
 from fewlabel.nets.minirocket import MiniRocket
-from fewlabel.train.device import tuned
+from fewlabel.train.device import products_in_tf32, tuned
 from fewlabel.train.team import ALONE, Place, free_processes, together
 
 # Time steps, or pixels, that run at once. A CPU is fastest when the intermediate results stay in its cache.
@@ -48,7 +48,7 @@ def windows_at_once(windows: Windows, device: torch.device, module: nn.Module | 
 def inference(device: torch.device) -> Iterator[None]:
     """Neither TF32 nor kernels chosen by timing, so that another process or a CPU gives the same answers."""
     exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
-    with torch.no_grad(), tuned(device), exact:
+    with torch.no_grad(), tuned(device), exact, products_in_tf32(False):
         yield
 
 

@@ -42,6 +42,18 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device), cache_enabled=False)
 
 
+@contextmanager
+def products_in_tf32(allowed: bool) -> Iterator[None]:
+    """Whether a GPU may round the factors of float32 matrix products to 11 bits, whatever the caller has set."""
+    products = torch.backends.cuda.matmul
+    # Only the newer switch can always be read, and only the older keeps both in step, as the compiler needs.
+    before, products.allow_tf32 = products.fp32_precision == "tf32", allowed
+    try:
+        yield
+    finally:
+        products.allow_tf32 = before
+
+
 def describe_device(device: torch.device) -> str:
     """With the other processes that help, or else the GPUs that could."""
     if (processes := free_processes()) > 1:

@@ -9,7 +9,7 @@ from torch import Tensor
 from fewlabel.core.spanning import average_
 from fewlabel.data.batches import Batch
 from fewlabel.objectives.base import Objective, Phase, Update
-from fewlabel.train.device import mixed_precision
+from fewlabel.train.device import mixed_precision, products_in_tf32
 from fewlabel.train.optimisers import LAMB, LARS
 from fewlabel.train.schedule import Optimiser
 
@@ -99,6 +99,7 @@ class Step:
             capturable=self.device.type == "cuda",
         )
 
+    @products_in_tf32(True)
     def _run(self) -> None:
         with mixed_precision(self.device):
             shared = self.shared(self.batch)
