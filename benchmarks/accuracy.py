@@ -29,7 +29,7 @@ TABLE = {
     "ptbxl-100": ("ptbxl", 1, 30, 0.93, 0.94),
 }
 OTHERS = ("bonn", "sleep", "hapt", "cwru", "mitdb", "chapman")
-GPU_MINUTES, OTHER_MINUTES, DRAWS = 5, 5, 3
+GPU_MINUTES, OTHER_MINUTES = 5, 5
 MOST_LEFT_OUT = 4000
 
 
@@ -135,13 +135,15 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=[*TABLE, *OTHERS], default=[*TABLE, *OTHERS])
     parser.add_argument("--minutes", type=float, help="for each run, instead of its own budget")
+    parser.add_argument("--draws", type=int, default=3, help="of a share of the labels")
     options, gpu, ratios = parser.parse_args(), torch.cuda.is_available(), []
     for row in options.only:
         print(row)
         if row in TABLE:
             name, share, minutes, *targets = TABLE[row]
             minutes = options.minutes or (GPU_MINUTES if gpu else minutes)
-            scores = [fitted(name, options.data, minutes, share, seed)[0] for seed in range(DRAWS if share < 1 else 1)]
+            seeds = range(options.draws if share < 1 else 1)
+            scores = [fitted(name, options.data, minutes, share, seed)[0] for seed in seeds]
             print(f"  mean {np.mean(scores):.4f} in {minutes:g} minutes; to reach: {targets[gpu]}")
         else:
             ours, job = fitted(row, options.data, options.minutes or OTHER_MINUTES)
