@@ -44,9 +44,8 @@ def coverage(minutes):
             x, cause, patient = simulated(rng, POPULATION, each, 0.5)
             table = model.predict(fl.from_arrays(x))
             values = table.filter(regex="^p_" if model.task.classes else "^prediction").to_numpy(float)
-            answers = answers_to(
-                model.task, list(map(str, labelling(cause))), values, np.array(model.manifest.thresholds)
-            )
+            truth = scores.truth_of(model.task, list(map(str, labelling(cause))))
+            answers = answers_to(model.task, truth, values, np.array(model.manifest.thresholds))
             held = {}
             for sample in range(SAMPLES):
                 rows = np.isin(patient, rng.choice(POPULATION, TESTED, replace=False))

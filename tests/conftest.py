@@ -28,6 +28,14 @@ def _no_examples(monkeypatch):
         monkeypatch.setattr(import_module(f"fewlabel.workflows.{command}"), "write_examples", lambda *_, **__: None)
 
 
+@pytest.fixture
+def _few_plots(request, monkeypatch):
+    """They are only rendered for a test that looks at the page."""
+    if "readable" not in request.fixturenames:
+        monkeypatch.setattr("fewlabel.report.plotting._legend", lambda *_: 0)
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
 @pytest.fixture(scope="session")
 def ecgs(tmp_path_factory):
     """Simulated WFDB records with `labels.csv`. Tests that change them work on a copy."""

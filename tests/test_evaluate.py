@@ -14,11 +14,12 @@ from fewlabel.data.channels import LEADS
 from fewlabel.data.label_map import LabelMap
 from fewlabel.data.sketch import resembles, sketch
 from fewlabel.data.task import Task
+from fewlabel.measure.bootstrap import Bootstrap
 from fewlabel.measure.calibration import calibration
 from fewlabel.measure.scores import Answers
 from fewlabel.workflows.simulate import simulate_cohort
 
-pytestmark = pytest.mark.usefixtures("_no_examples")
+pytestmark = pytest.mark.usefixtures("_no_examples", "_few_plots")
 
 
 def macro_scores(predictions, sheet, classes):
@@ -170,10 +171,10 @@ def test_a_label_that_the_sheet_never_has_is_not_taught_as_absent():
 
 def test_calibration_is_the_mean_gap_between_stated_and_observed():
     stated, truth = np.repeat([0.25, 0.95], 20)[:, None], np.r_[np.arange(20) < 5, np.arange(20) < 10][:, None] * 1.0
-    figures = calibration("multilabel", Answers(truth, stated, truth), np.arange(40))
+    figures = calibration("multilabel", Answers(truth, stated, truth), Bootstrap(np.arange(40)))
     assert figures["error"] == pytest.approx(0.45 / 2)
     opposed = Answers(np.tile([1.0, 0], (40, 1)), np.full((40, 2), 0.5), np.zeros((40, 2)))
-    assert calibration("multilabel", opposed, np.arange(40))["error"] == 0.5
+    assert calibration("multilabel", opposed, Bootstrap(np.arange(40)))["error"] == 0.5
     assert figures["brier"] == pytest.approx(oracle.brier_score_loss(truth, stated))
 
 

@@ -19,7 +19,8 @@ def answers(seed, items=80, signal=1.0):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_weighted_metrics_agree_with_scikit_learn(seed):
+def test_weighted_metrics_agree_with_scikit_learn(seed, monkeypatch):
+    monkeypatch.setattr(metrics, "STEPS_AT_ONCE", 2 + 20 * seed)
     it, weights = answers(seed), np.random.default_rng(seed).integers(0, 4, (3, 80)).astype(float)
     for ours, theirs, second in [
         (metrics.auroc, oracle.roc_auc_score, it.values),
@@ -69,6 +70,16 @@ def test_repeating_each_patients_items_does_not_narrow_the_interval():
     assert scores.score("macro_auroc", it[tenfold], Bootstrap(tenfold)) == pytest.approx(once)
 
 
+def test_drawing_many_patients_in_groups_gives_the_interval_of_drawing_each(monkeypatch):
+    truth = np.sort(answers(0, 1500).truth[:, :1], axis=0)  # in an order that groups must not follow
+    it, widths = Answers(truth, truth, 0 * truth), []
+    for units in (1500, 500):
+        monkeypatch.setattr("fewlabel.measure.bootstrap.MOST_UNITS", units)
+        found = scores.score("accuracy", it, Bootstrap(np.arange(1500)))
+        widths.append(found["high"] - found["low"])
+    assert widths[1] == pytest.approx(widths[0], rel=0.15)
+
+
 def test_intervals_hold_the_true_score_about_95_times_in_100():
     true, bootstrap = scores.point_score("macro_auroc", answers(0, 200_000)), Bootstrap(np.arange(40))
     intervals = [scores.score("macro_auroc", answers(seed, 40), bootstrap) for seed in range(1, 201)]
@@ -116,4 +127,4 @@ def test_probabilities_are_judged_by_how_often_they_come_true(kind, factor, pati
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, 3000)
     truth, stated = (np.c_[it, 1 - it] for it in (1.0 * (rng.random(3000) < expit(logits)), expit(factor * logits)))
-    assert calibration(kind, Answers(truth, stated, truth), np.arange(3000) % patients)["outcome"] == outcome
+    assert calibration(kind, Answers(truth, stated, truth), Bootstrap(np.arange(3000) % patients))["outcome"] == outcome

@@ -7,10 +7,13 @@ from sklearn import metrics as oracle
 import fewlabel as fl
 from fewlabel.core.books import merged
 from fewlabel.data.task import Task
+from fewlabel.measure.scored import Scored
 from fewlabel.measure.scores import Answers
 from fewlabel.measure.tidy import tidy_scores
 from fewlabel.models import experiment, pretrainer
 from fewlabel.models.grid import StudyBook
+
+pytestmark = pytest.mark.usefixtures("_few_plots")
 
 KIND = np.arange(150) % 3
 RECIPE = """
@@ -270,7 +273,7 @@ def test_a_studys_scores_agree_with_scikit_learn():
     truth = np.eye(3)[label]
     values = (truth + rng.normal(size=truth.shape)).round(1)
     answers = Answers(truth, values, np.eye(3)[values.argmax(1)])
-    rows = tidy_scores(Task(kind="class", classes=tuple("abc")), "abc", answers, answers, np.arange(200))
+    rows = tidy_scores(Scored(Task(kind="class", classes=tuple("abc")), tuple("abc"), answers, np.arange(200)), answers)
     ours = {row["metric"]: row["value"] for row in rows if "class" not in row}
     precision, recall, f1, _ = oracle.precision_recall_fscore_support(label, values.argmax(1), average="macro")
     expected = [precision, recall, f1, oracle.average_precision_score(truth, values)]

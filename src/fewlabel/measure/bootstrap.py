@@ -1,17 +1,17 @@
 """Intervals from resampling whole patients."""
 
 import math
-from collections.abc import Callable
 from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import expit, logit, ndtr, stdtrit
 
 from fewlabel.measure.metrics import Array
 
 DRAWS = 1000
-WEIGHTS_AT_ONCE = 2_000_000
+MOST_UNITS = 2000  # more patients are drawn in so many random groups, whose sums vary just as much
 
 
 class Estimate(TypedDict):
@@ -23,21 +23,24 @@ class Estimate(TypedDict):
 
 
 class Bootstrap:
-    """The same draws of patients for every statistic, so that differences between statistics are paired."""
+    """The same draws of patients for every statistic, so that differences between statistics are paired.
+
+    It serves as the `weights` of a metric: the sample itself, then each draw. `known` keeps what has been worked out.
+    """
 
     def __init__(self, patients: NDArray[Any], seed: int = 0, draws: int = DRAWS) -> None:
         names, self.patient = np.unique(patients, return_inverse=True)
-        self.patients = len(names)
-        rng = np.random.default_rng(seed)
-        self.counts = np.ones((draws + 1, self.patients), dtype=np.uint16)
-        for row in self.counts[1:]:
-            row[:] = np.bincount(rng.integers(self.patients, size=self.patients), minlength=self.patients)
+        self.patients, self.known = len(names), dict[object, Array]()
+        rng, units = np.random.default_rng(seed), min(self.patients, MOST_UNITS)
+        unit = self.patient if units == self.patients else (rng.permutation(self.patients) % units)[self.patient]
+        self._members = csr_array((np.ones(len(unit)), unit, np.arange(len(unit) + 1)), (len(unit), units))
+        self._counts = np.ones((units, draws + 1))
+        for column in self._counts.T[1:]:
+            column[:] = np.bincount(rng.integers(units, size=units), minlength=units)
 
-    def draws(self, statistic: Callable[..., Array], *arguments: Array) -> Array:
-        """``statistic(weights, *arguments)`` on the sample itself, then on each draw."""
-        size = math.ceil(WEIGHTS_AT_ONCE / len(self.patient))
-        blocks = (self.counts[start : start + size, self.patient] for start in range(0, len(self.counts), size))
-        return np.concatenate([statistic(block.astype(float), *arguments) for block in blocks])
+    def __matmul__(self, values: Any) -> Array:
+        """Each draw's sum of `values` (items, ...), which may be sparse."""
+        return (values.T @ self._members @ self._counts).T
 
     def patients_with(self, marks: Array) -> NDArray[np.intp]:
         """For each column of `marks` (items, columns), how many patients have a mark in it."""

@@ -1,19 +1,18 @@
 """Whether predicted probabilities come true as often as they say."""
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
 from fewlabel.core.settings import TaskKind
 from fewlabel.data.patients import FEW_PATIENTS, FEWEST_PATIENTS
 from fewlabel.measure.bootstrap import Bootstrap, Estimate
+from fewlabel.measure.metrics import mean
 from fewlabel.measure.scores import Answers, Figures
 
 BINS = 10
 TOLERANCE = 0.05
 
 
-def calibration(kind: TaskKind, answers: Answers, patients: NDArray[np.generic]) -> Figures:
+def calibration(kind: TaskKind, answers: Answers, bootstrap: Bootstrap) -> Figures:
     """Over every label's probability or, with one class an item, over that of the likeliest class.
 
     `error` is the mean gap between stated and observed in each label's ten even bins. The listed `bins` pool the
@@ -22,27 +21,22 @@ def calibration(kind: TaskKind, answers: Answers, patients: NDArray[np.generic])
     stated, observed = answers.values, answers.truth
     if kind == "class":
         stated, observed = (np.take_along_axis(it, answers.values.argmax(1)[:, None], 1) for it in (stated, observed))
-    calls = pd.DataFrame(
-        {"stated": stated.ravel(), "observed": observed.ravel(), "patient": patients.repeat(stated.shape[1])}
-    )
-    place, label = (calls["stated"] * BINS).astype(int).clip(upper=BINS - 1), calls.index % stated.shape[1]
-    gaps = (calls["stated"] - calls["observed"]).groupby([label, place]).sum()
-    bins = calls.groupby(place).agg(
-        stated=("stated", "mean"),
-        observed=("observed", "mean"),
-        calls=("stated", "size"),
-        people=("patient", "nunique"),
-    )
+    place = (stated * BINS).astype(int).clip(max=BINS - 1)
+    calls, said, seen = (np.bincount(place.ravel(), it, BINS) for it in (None, stated.ravel(), observed.ravel()))
+    gaps = np.bincount((place + BINS * np.arange(place.shape[1])).ravel(), (stated - observed).ravel())
+    people = bootstrap.patients_with(np.stack([(place == it).any(1) for it in range(BINS)], 1))
     sureness = np.maximum(stated, 1 - stated) if kind != "class" else stated
     right = observed if kind == "class" else (stated >= 0.5) == (observed > 0)
-    bootstrap, excess = Bootstrap(patients), (sureness - right).mean(1)
-    overconfidence = bootstrap.estimate(bootstrap.draws(lambda weights: weights @ excess / weights.sum(1)))
+    overconfidence = bootstrap.estimate(mean(bootstrap, (sureness - right).mean(1)))
     return {
         "overconfidence": overconfidence,
         "outcome": _outcome(overconfidence, bootstrap.patients),
-        "error": float(gaps.abs().sum() / len(calls)),
+        "error": float(np.abs(gaps).sum() / stated.size),
         "brier": float(np.square(answers.values - answers.truth).mean()),
-        "bins": bins[bins.pop("people") >= FEWEST_PATIENTS].to_dict("records"),
+        "bins": [
+            {"stated": float(said[it] / calls[it]), "observed": float(seen[it] / calls[it]), "calls": int(calls[it])}
+            for it in np.flatnonzero(people >= FEWEST_PATIENTS)
+        ],
     }
 
 

@@ -26,7 +26,7 @@ def by_domain(task: Task, table: pd.DataFrame, truth: Array, fold: np.typing.NDA
         if len(sizes) < 2 or sizes.max() < FEWEST_PATIENTS:
             continue
         bootstrap, guesses = Bootstrap(person), _from_other_folds(truth, group, fold)
-        draws, cases = bootstrap.draws(metrics.auroc, truth, guesses), bootstrap.patients_with(truth)
+        draws, cases = metrics.auroc(bootstrap, truth, guesses), bootstrap.patients_with(truth)
         labels: list[Figures] = [
             {"name": name, "auroc": bootstrap.estimate(draws[:, at], cases[at])} for at, name in enumerate(names)
         ]

@@ -19,11 +19,11 @@ MOST_WINDOWS = 1000
 BAND_EDGES = np.array([0, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1])  # as shares of half the sampling rate
 
 
-def sampled(part: Part, windows: Windows) -> Rows:
+def sampled(part: Part, windows: Windows, most: int = MOST_WINDOWS) -> Rows:
     """Some of the part's `windows`, as evenly shared among its patients as can be."""
     person = part.table["person"].to_numpy()[windows.item]
     draw = pd.Series(np.random.default_rng(0).random(len(windows)))
-    return np.sort(np.lexsort((draw, draw.groupby(person).rank()))[:MOST_WINDOWS])
+    return np.sort(np.lexsort((draw, draw.groupby(person).rank()))[:most])
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ AGE_BANDS = {"under 18": 18, "18 to 39": 40, "40 to 59": 60, "60 to 79": 80, "80
 CURVE_POINTS = np.linspace(0, 1, 101)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Answers:
     """Each of shape (items, outputs). `values` are probabilities or numbers; `chosen` is 1 for predicted classes.
 
@@ -41,7 +41,7 @@ class Answers:
         return Answers(self.truth[rows], self.values[rows], self.chosen[rows])
 
 
-METRICS: dict[str, Callable[[Array, Answers], Array]] = {
+METRICS: dict[str, Callable[[metrics.Weights, Answers], Array]] = {
     "macro_auroc": lambda weights, it: metrics.macro(metrics.auroc(weights, it.truth, it.values)),
     "macro_f1": lambda weights, it: metrics.macro(metrics.f1(weights, it.truth, it.chosen)),
     "accuracy": lambda weights, it: metrics.accuracy(weights, it.truth, it.chosen),
@@ -56,6 +56,16 @@ METRICS: dict[str, Callable[[Array, Answers], Array]] = {
 def pixel_answers(task: Task, counts: Array) -> Answers:
     """From `counts` (items, 3, classes). The background would flatter any score, so it is left out."""
     return Answers(*counts[:, :, int(task.has_background) :].transpose(1, 0, 2))
+
+
+def scored_classes(task: Task, labels: Sequence[str] = ()) -> tuple[str, ...]:
+    """The names of the columns of a task's answers beside those labels."""
+    return task.classes[task.has_background :] if task.kind == "mask" else task.classes + task.unknown_classes(labels)
+
+
+def truth_of(task: Task, labels: Sequence[str]) -> Array:
+    """(items, `scored_classes`), or the numbers."""
+    return task.model_copy(update={"classes": scored_classes(task, labels)}).truth(labels)
 
 
 def headline_metric(task: Task) -> str:
@@ -102,12 +112,12 @@ def outcome(estimate: Estimate, level: float, patients: int) -> str:
 def by_class(names: tuple[str, ...], answers: Answers, bootstrap: Bootstrap) -> list[Figures]:
     truth, values, chosen = answers.truth, answers.values, answers.chosen
     draws = {
-        "auroc": bootstrap.draws(metrics.auroc, truth, values),
-        "f1": bootstrap.draws(metrics.f1, truth, chosen),
-        "precision": bootstrap.draws(metrics.precision, truth, chosen),
-        "recall": bootstrap.draws(metrics.recall, truth, chosen),
-        "specificity": bootstrap.draws(metrics.specificity, truth, chosen),
-        "negative_predictive_value": bootstrap.draws(metrics.negative_predictive_value, truth, chosen),
+        "auroc": metrics.auroc(bootstrap, truth, values),
+        "f1": metrics.f1(bootstrap, truth, chosen),
+        "precision": metrics.precision(bootstrap, truth, chosen),
+        "recall": metrics.recall(bootstrap, truth, chosen),
+        "specificity": metrics.specificity(bootstrap, truth, chosen),
+        "negative_predictive_value": metrics.negative_predictive_value(bootstrap, truth, chosen),
     }
     cases, others, calls, cleared = map(bootstrap.patients_with, (truth, 1 - truth, chosen, 1 - chosen))
     trials = {"auroc": np.minimum(cases, others), "f1": cases, "precision": calls, "recall": cases}
@@ -120,17 +130,19 @@ def by_class(names: tuple[str, ...], answers: Answers, bootstrap: Bootstrap) -> 
         if row["auroc"]["value"] is not None:
             curves = metrics.ranking_curves(truth[:, column], values[:, column], CURVE_POINTS)
             row["roc"], row["precision_recall"] = (curve.round(4).tolist() for curve in curves)
-        rows.append(row)
+        rows.append(
+            row | {"mean_probability": float(values[:, column].mean()), "share": float(truth[:, column].mean())}
+        )
     return rows
 
 
 def by_mask_class(names: tuple[str, ...], answers: Answers, bootstrap: Bootstrap) -> list[Figures]:
     counts = answers.truth, answers.values, answers.chosen
     draws = {
-        "dice": bootstrap.draws(metrics.dice, *counts),
-        "iou": bootstrap.draws(metrics.iou, *counts),
-        "recall": bootstrap.draws(lambda weights: metrics.ratio(weights @ answers.values, weights @ answers.truth)),
-        "precision": bootstrap.draws(lambda weights: metrics.ratio(weights @ answers.values, weights @ answers.chosen)),
+        "dice": metrics.dice(bootstrap, *counts),
+        "iou": metrics.iou(bootstrap, *counts),
+        "recall": metrics.ratio(bootstrap @ answers.values, bootstrap @ answers.truth),
+        "precision": metrics.ratio(bootstrap @ answers.values, bootstrap @ answers.chosen),
     }
     return [
         {"name": name, "positives": int(answers.truth[:, column].sum())}
@@ -171,7 +183,9 @@ def by_subgroup(metric: str, answers: Answers, table: pd.DataFrame) -> list[Figu
 
 
 def metric_draws(metric: str, answers: Answers, bootstrap: Bootstrap) -> Array:
-    return bootstrap.draws(lambda weights: METRICS[metric](weights, answers))
+    if (metric, answers) not in bootstrap.known:
+        bootstrap.known[metric, answers] = METRICS[metric](bootstrap, answers)
+    return bootstrap.known[metric, answers]
 
 
 def groups_in(values: pd.Series, name: str) -> pd.Series:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fewlabel.data.picture import evenly
 from fewlabel.data.windows import Rows
 
 MOST_ITEMS = 20_000
@@ -25,8 +26,7 @@ def informative_features(vectors: NDArray[np.floating], rows: Rows, count: int) 
     Each step takes the feature that explains, by linear regression, the most of what is still unexplained in all of
     them, each scaled to variance 1. Constant and redundant features are never taken, so fewer than `count` may come.
     """
-    size = min(len(rows), MOST_ITEMS)
-    x = vectors[rows[np.arange(size) * len(rows) // size]].astype(float)
+    x = vectors[rows[evenly(len(rows), MOST_ITEMS)]].astype(float)
     varying = np.flatnonzero(x.std(0) > CONSTANT * np.abs(x).max(0))
     x = x[:, varying]
     x = (x - x.mean(0)) / x.std(0)

@@ -41,7 +41,7 @@ def shift_test(first: Portrait, second: Portrait) -> Figures:
         "outcome": "shifted" if p <= LEVEL else "no clear shift",
         "patients": patients,
         "p": p,
-        "auroc": bootstrap.estimate(bootstrap.draws(metrics.auroc, truth, scores)[:, 0], min(patients)),
+        "auroc": bootstrap.estimate(metrics.auroc(bootstrap, truth, scores)[:, 0], min(patients)),
         "feature_overlap": min(float(wrong), 1.0),
     }
 

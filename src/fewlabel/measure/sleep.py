@@ -7,7 +7,7 @@ import pandas as pd
 
 from fewlabel.data.spans import is_asleep
 from fewlabel.measure.bootstrap import Bootstrap
-from fewlabel.measure.metrics import ratio
+from fewlabel.measure.metrics import mean
 from fewlabel.measure.scores import Answers, Figures
 
 MEASURES = ("minutes", "efficiency")
@@ -41,7 +41,7 @@ def night_agreement(table: pd.DataFrame) -> Figures:
     for measure in MEASURES:
         errors = (table[f"predicted_{measure}"] - table[f"true_{measure}"]).to_numpy()
         figures[measure] = {"errors": np.sort(errors).round(2).tolist()} | {
-            name: bootstrap.estimate(bootstrap.draws(lambda weights, it: ratio(weights @ it, weights.sum(1)), values))
+            name: bootstrap.estimate(mean(bootstrap, values))
             for name, values in (("bias", errors), ("mae", np.abs(errors)))
         }
     return figures

@@ -1,17 +1,15 @@
 """A study's scores as one long table, and their means over seeds."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, get_args
+from collections.abc import Mapping
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
 import scipy  # its parts load on use
-from numpy.typing import NDArray
 
-from fewlabel.data.task import Task
 from fewlabel.measure import metrics
-from fewlabel.measure.bootstrap import Bootstrap
-from fewlabel.measure.scores import Answers, Figures, all_scores, by_mask_class, score
+from fewlabel.measure.scored import Scored
+from fewlabel.measure.scores import Answers, Figures, by_mask_class, score
 
 AxisName = Literal[
     "data",
@@ -35,20 +33,20 @@ ALL_PAIRS = "mean of pairs"
 SHARED_WITH_CONTROL = ["data", "test_on", "method", "encoder", "start", "label_fraction", "seed", "metric"]
 
 
-def tidy_scores(
-    task: Task, classes: Sequence[str], plain: Answers, tuned: Answers, patients: NDArray[Any]
-) -> list[Figures]:
+def tidy_scores(scored: Scored, tuned: Answers) -> list[Figures]:
     """A row for each metric, overall and by class. `tuned` are the answers at thresholds set on validation patients."""
-    bootstrap = Bootstrap(patients)
-    rows: list[Figures] = [{"metric": name, **it} for name, it in all_scores(task, plain, bootstrap).items()]
-    if task.kind == "number":
-        tau = scipy.stats.kendalltau(plain.truth[:, 0], plain.values[:, 0]).statistic if len(patients) > 1 else np.nan
+    plain, bootstrap = scored.answers, scored.bootstrap
+    rows: list[Figures] = [{"metric": name, **it} for name, it in scored.overall().items()]
+    if scored.task.kind == "number":
+        tau = (
+            scipy.stats.kendalltau(plain.truth[:, 0], plain.values[:, 0]).statistic if len(plain.truth) > 1 else np.nan
+        )
         return [*rows, {"metric": "kendall_tau", "value": None if np.isnan(tau) else float(tau)}]
-    if task.kind == "mask":
-        by_mask = by_mask_class(tuple(classes), plain, bootstrap)
+    if scored.task.kind == "mask":
+        by_mask = by_mask_class(scored.names, plain, bootstrap)
         return rows + [{"class": it["name"], "metric": name, **it[name]} for it in by_mask for name in ("dice", "iou")]
     rows.append({"metric": "tuned_macro_f1", **score("macro_f1", tuned, bootstrap)})
-    ones, truth = np.ones((1, len(patients))), plain.truth
+    ones, truth = np.ones((1, len(plain.truth))), plain.truth
     present = np.where(truth.any(0), 1, np.nan)
     columns = zip(truth.T, plain.values.T, strict=True)
     by_class = {
@@ -67,7 +65,7 @@ def tidy_scores(
     rows += [
         {"class": name, "metric": metric, "value": value}
         for metric, values in by_class.items()
-        for name, value in zip(classes, values.tolist(), strict=True)
+        for name, value in zip(scored.names, values.tolist(), strict=True)
     ]
     return [row | {"value": None} if pd.isna(row["value"]) else row for row in rows]
 

@@ -66,7 +66,7 @@ def _of_items(developed: Developed, test: Part) -> tuple[dict[Key, Answers], Arr
     modules = [it.predictor.with_head(Together([it.predictor.head, *it.fewer])) for it in fitted.values()]
     found = outputs_on(modules, test, data.contract, developed.bench.device, "Scoring")
     outputs = {name: it.cpu().split(data.task.outputs, 1) for name, it in zip(fitted, found, strict=True)}
-    answering = partial(answers_to, data.task, test.table["label"].tolist())
+    answering = partial(answers_to, data.task, scores.truth_of(data.task, test.table["label"].tolist()))
 
     def values(key: str, head: int = 0) -> Array:
         return values_of(data.task, blends[key].raw({name: outputs[name][head] for name in blends[key].weights}))

@@ -9,8 +9,8 @@ import pandas as pd
 from fewlabel.data.task import Task
 from fewlabel.measure import scores
 from fewlabel.measure.bootstrap import Bootstrap, Estimate
-from fewlabel.measure.calibration import calibration
 from fewlabel.measure.efficiency import efficiency
+from fewlabel.measure.scored import Scored
 from fewlabel.measure.scores import Answers, Figures
 from fewlabel.measure.sleep import night_agreement, nights
 from fewlabel.models.answered import CONSTANT, Answered, Key
@@ -32,59 +32,34 @@ class Assessment:
 def assess(answered: Answered, developed: Developed, kept: np.ndarray) -> Assessment:
     """`kept` (shares + 1, draws) has how many labels the heads had: in each subset of them, and then in all."""
     task, test, answers = developed.bench.development.task, answered.test, answered.answers
-    blend, unknown = answers[MODEL], task.unknown_classes(test.table["label"].tolist())
-    metric, bootstrap = scores.headline_metric(task), Bootstrap(test.table["person"].to_numpy())
-    overall = scores.all_scores(task, blend, bootstrap)
+    labels = test.table["label"].tolist()
+    scored = Scored(task, scores.scored_classes(task, labels), answers[MODEL], test.table["person"].to_numpy())
+    blend, metric, bootstrap, figures = scored.answers, scored.metric, scored.bootstrap, scored.figures()
     pretrained = any(it.pretrained for it in developed.candidates.values())
     baselines = [name for name in developed.baselines() if name in answers]
-    figures: Figures = {
-        "test": overall,
-        "constant": {name: scores.point_score(name, answers[CONSTANT]) for name in overall},
+    figures |= {
+        "constant": {name: scores.point_score(name, answers[CONSTANT]) for name in figures["test"]},
         "skill": skill(task, blend, answers[CONSTANT], bootstrap),
         "pretraining": compare(metric, answers, baselines, bootstrap) if pretrained else None,
         "efficiency": _efficiency(metric, answered, kept, pretrained=pretrained),
         "subgroups": scores.by_subgroup(metric, blend, test.table),
     }
-    if task.kind == "number":
-        figures["agreement"] = scores.agreement(blend, test.table["person"].to_numpy())
-        error = np.abs(blend.truth - answered.values)[:, 0]
-        right = error <= np.median(error)
-    elif task.kind == "mask":
-        figures |= {
-            "mask_classes": scores.by_mask_class(task.classes[task.has_background :], blend, bootstrap),
-            "unknown_classes": list(unknown),
-        }
-        wrong = (blend.truth + blend.chosen - 2 * blend.values).sum(1) / (blend.truth + blend.chosen).sum(1).clip(min=1)
-        right = wrong <= np.median(wrong)
-    else:
-        figures["classes"] = scores.by_class(task.classes + unknown, blend, bootstrap)
-        figures["unknown_classes"] = list(unknown)
-        figures["calibration"] = calibration(task.kind, blend, test.table["person"].to_numpy())
-        right = (blend.truth == blend.chosen).all(1)
+    if task.classes:
+        figures["unknown_classes"] = list(task.unknown_classes(labels))
     if task.kind == "class":
         figures["confusion"] = (blend.truth.T @ blend.chosen).astype(int).tolist()
     by_night = None
-    if "kappa" in overall and test.table["start"].notna().any():
-        by_night = nights(test.table, task.classes + unknown, blend)
+    if "kappa" in figures["test"] and test.table["start"].notna().any():
+        by_night = nights(test.table, scored.names, blend)
         figures["sleep"] = night_agreement(by_night)
     each = {
         key: scores.score(metric, answers[key], bootstrap)
         for key in (*developed.candidates, *baselines[:1])
         if key in answers
     }
-    return Assessment(answered, figures, each, right, by_night, _by_patient(task, test.table, blend))
-
-
-def _by_patient(task: Task, items: pd.DataFrame, answers: Answers) -> pd.DataFrame:
-    """Each one's mean over their items. A label of several classes is right only if all are."""
-    if task.kind == "number":
-        name, each = "mae", np.abs(answers.truth - answers.values)[:, 0]
-    elif task.kind == "mask":
-        name, each = "dice", 2 * answers.values.sum(1) / (answers.truth + answers.chosen).sum(1).clip(min=1)
-    else:
-        name, each = "accuracy", (answers.truth == answers.chosen).all(1)
-    by_patient = items.assign(score=each).groupby("patient")["score"]
-    return pd.DataFrame({"items": by_patient.size(), name: by_patient.mean().round(4)}).reset_index()
+    name, own, right = scored.by_item()
+    by_patient = test.table.assign(own=own).groupby("patient")["own"].agg(**{"items": "size", name: "mean"})
+    return Assessment(answered, figures, each, right, by_night, by_patient.round(4).reset_index())
 
 
 def skill(task: Task, answers: Answers, constant: Answers, bootstrap: Bootstrap) -> str:

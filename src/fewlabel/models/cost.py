@@ -16,7 +16,7 @@ MOST_TIMED_BATCH = {"cpu": 32, "cuda": 4096}
 MOST_TIMED_IMAGES = {"cpu": 8, "cuda": 256}
 FORWARD_SHARE = 0.3  # of a training step
 SECONDS_TO_SCORE = 1.0
-SECONDS_TO_MAP = 12.0
+SECONDS_TO_MAP = 3.0
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """From raw outputs to probabilities, and from probabilities to answers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -53,13 +53,9 @@ def plain_thresholds(task: Task) -> Array:
     return np.full(len(task.classes), 0.5)
 
 
-def answers_to(task: Task, labels: Sequence[str], values: Array, thresholds: Array) -> Answers:
-    """Predictions beside `labels`. Classes that the task lacks come last, and count as missed every time."""
-    unknown = task.unknown_classes(labels)
-    truth, never = (
-        task.model_copy(update={"classes": task.classes + unknown}).truth(labels),
-        ((0, 0), (0, len(unknown))),
-    )
+def answers_to(task: Task, truth: Array, values: Array, thresholds: Array) -> Answers:
+    """Predictions beside `truth`. Its last classes may be ones that the task lacks, which are missed every time."""
+    never = (0, 0), (0, truth.shape[1] - task.outputs)
     return Answers(truth, np.pad(values, never), np.pad(decide(task, values, thresholds), never))
 
 

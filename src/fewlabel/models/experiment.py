@@ -1,7 +1,7 @@
 """One point of a study's grid on one data set: what it needs, and what it scores."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -20,13 +20,14 @@ from fewlabel.data.subject import Subject, share_of
 from fewlabel.data.task import Task
 from fewlabel.measure.metrics import Array
 from fewlabel.measure.overlap import overlap
-from fewlabel.measure.scores import Answers, Figures, pixel_answers, point_score
+from fewlabel.measure.scored import Scored
+from fewlabel.measure.scores import Figures, point_score, scored_classes, truth_of
 from fewlabel.measure.tidy import tidy_scores
 from fewlabel.models.adapter import Adapter
 from fewlabel.models.decision import answers_to, choose_thresholds, plain_thresholds, values_of
 from fewlabel.models.grid import POOLED, PRETRAINS, Cell, Grid, StudyBook
 from fewlabel.models.outputs import outputs_on
-from fewlabel.models.outside import portrait_of
+from fewlabel.models.outside import on_pixels, portrait_of
 from fewlabel.models.pretrainer import Pretrainer, recipe_architecture, start_of
 from fewlabel.models.protocols import Trial
 from fewlabel.models.recipes import Recipe, Training
@@ -35,6 +36,8 @@ from fewlabel.models.weights import Start
 from fewlabel.models.workbench import Workbench
 from fewlabel.objectives import ADAPTATION
 from fewlabel.train.device import keep_resident_if_it_fits
+
+JUDGED_BY = {"mask": "dice", "number": "mae"}  # or else macro F1
 
 
 @dataclass(frozen=True)
@@ -205,12 +208,9 @@ class Experiment:
         bench.keep_labelled_resident()
 
         def judge(network: nn.Module) -> float:
-            if task.kind == "mask":
-                return point_score("dice", self._pixels(network, task, validation)) or 0
-            answers = _answers(task, validation, self._values(network, task, validation), plain_thresholds(task))
-            return (
-                -(point_score("mae", answers) or 0) if task.kind == "number" else point_score("macro_f1", answers) or 0
-            )
+            metric = JUDGED_BY.get(task.kind, "macro_f1")
+            score = point_score(metric, self._scored(network, task, validation).answers) or 0
+            return -score if metric == "mae" else score
 
         trial = Trial(bench, judge if self.is_judged else None)
         if self.grid.adapts:
@@ -219,12 +219,15 @@ class Experiment:
         else:
             network = trial.run(self.cell.protocol, pretrained)
         outcome["curve"] = [[epoch, abs(score)] for epoch, score in trial.curve.items()]
-        tuned = plain_thresholds(task)
-        if len(validation) and task.kind != "mask":
-            values, labels = self._values(network, task, validation), validation.table["label"].tolist()
-            tuned = choose_thresholds(task, values, task.truth(labels), bench.development.prevalence)
+        tuned = None
+        if len(validation) and task.kind in ("class", "multilabel"):
+            own = self._scored(network, task, validation).answers[:, : task.outputs]
+            tuned = choose_thresholds(task, own.values, own.truth, bench.development.prevalence)
         for name, part in self.tests(pool).items():
-            outcome["scores"] += [row | {"test_on": name} for row in self._scores(network, task, part, tuned, name)]
+            rows = _rows(
+                self._scored(network, task, part), tuned, elsewhere=name not in self.subject.tests or self.grid.adapts
+            )
+            outcome["scores"] += [row | {"test_on": name} for row in rows]
         return outcome
 
     def others(self) -> dict[str, Part]:
@@ -246,30 +249,26 @@ class Experiment:
                 rows.append({"test_on": name, "metric": metric, "value": figures[metric], "low": low, "high": high})
         return rows
 
-    def _scores(self, network: nn.Module, task: Task, part: Part, tuned: Array, name: str) -> list[Figures]:
-        """In another set, only the classes that both have count."""
+    def _scored(self, network: nn.Module, task: Task, part: Part) -> Scored:
+        """At the plain thresholds."""
+        contract, labels, people = self.subject.contract, part.table["label"].tolist(), part.table["person"].to_numpy()
         if task.kind == "mask":
-            found, names = self._pixels(network, task, part), task.classes[task.has_background :]
-            return tidy_scores(task, names, found, found, part.table["person"].to_numpy())
-        labels, values = part.table["label"].tolist(), self._values(network, task, part)
-        sides = [_answers(task, part, values, thresholds) for thresholds in (plain_thresholds(task), tuned)]
-        classes, patients = np.array(task.classes + task.unknown_classes(labels)), part.table["person"].to_numpy()
-        if (name not in self.subject.tests or self.grid.adapts) and task.kind != "number":
-            shared = np.flatnonzero(sides[0].truth[:, : task.outputs].any(0))
-            rows = sides[0].truth[:, shared].any(1) | (task.kind == "multilabel")
-            if not len(shared):
-                return []
-            sides, classes, patients = [it[np.ix_(rows, shared)] for it in sides], classes[shared], patients[rows]
-        return tidy_scores(task, classes.tolist(), sides[0], sides[1], patients)
-
-    def _pixels(self, network: nn.Module, task: Task, part: Part) -> Answers:
-        network, side = network.to(self.device).eval(), self.subject.contract.samples
-        segmenter = Segmenter(network, lambda outputs: outputs.argmax(-1, keepdim=True), task, side, self.device)
-        return pixel_answers(task, segmenter.over(part).counts[:, 0])
-
-    def _values(self, network: nn.Module, task: Task, part: Part) -> Array:
-        return values_of(task, outputs_on([network], part, self.subject.contract, self.device, "Scoring")[0])
+            network = network.to(self.device).eval()
+            segmenter = Segmenter(network, lambda it: it.argmax(-1, keepdim=True), task, contract.samples, self.device)
+            return on_pixels(task, segmenter.over(part).counts[:, 0], people)
+        values = values_of(task, outputs_on([network], part, contract, self.device, "Scoring")[0])
+        answers = answers_to(task, truth_of(task, labels), values, plain_thresholds(task))
+        return Scored(task, scored_classes(task, labels), answers, people)
 
 
-def _answers(task: Task, part: Part, values: Array, thresholds: Array) -> Answers:
-    return answers_to(task, part.table["label"].tolist(), values, thresholds)
+def _rows(plain: Scored, thresholds: Array | None, *, elsewhere: bool) -> list[Figures]:
+    """In another set, only the classes that both have count."""
+    task, answers, tuned = plain.task, plain.answers, plain
+    if thresholds is not None:
+        tuned = replace(plain, answers=answers_to(task, answers.truth, answers.values[:, : task.outputs], thresholds))
+    if elsewhere and task.kind in ("class", "multilabel"):
+        shared = answers.truth.any(0) & (np.arange(len(plain.names)) < task.outputs)
+        if not shared.any():
+            return []
+        plain, tuned = plain.on(shared), tuned.on(shared)
+    return tidy_scores(plain, tuned.answers)

@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 
 from fewlabel.measure import scores
-from fewlabel.measure.bootstrap import Bootstrap
 from fewlabel.measure.differences import differences
-from fewlabel.measure.overlap import linear_map, overlapping_index
-from fewlabel.measure.portrait import MOST_WINDOWS
+from fewlabel.measure.overlap import MOST_POINTS, linear_map, overlapping_index
+from fewlabel.measure.portrait import MOST_WINDOWS, sampled
 from fewlabel.measure.shift import shift_test
 from fewlabel.models.adapted import Adapted
 from fewlabel.models.model import Model
-from fewlabel.models.outside import Scored, portrait_of
+from fewlabel.models.outputs import item_means
+from fewlabel.models.outside import on_groups, portrait_of
 from fewlabel.workflows.adaptation_job import AdaptationJob
 from fewlabel.workflows.compared import census, channel_map_of
 from fewlabel.workflows.output import thinned
 
-MIXED_ITEMS = 300  # on which a class mix or a map rests
+MIXED_ITEMS = 300  # on which a class mix rests
 
 
 def results_of(
@@ -30,10 +30,10 @@ def results_of(
     mix = job.model.chosen(job.model.values(own.spread(MIXED_ITEMS), device))
     home = portrait_of(own, job.model.gauge.features, contract, device).with_mix(mix)
     changes = differences(home, outside, contract, model.task.classes)
-    maps = {}
+    windows = [(it, it.windows(contract)) for it in (own, job.pool)]
+    mapped, maps = [(it.apart(), sampled(part, it, MOST_POINTS)) for part, it in windows], {}
     for name, network in (("before", job.start), ("after", adapted.network)):
-        sides = (portrait_of(it.spread(MIXED_ITEMS), network.features, contract, device) for it in (own, job.pool))
-        drawn = linear_map(*sides)
+        drawn = linear_map(*(item_means(network.features, *it, device, "Mapping").cpu().numpy() for it in mapped))
         maps[name] = {"places": drawn.anonymous(), "overlap": overlapping_index(*drawn.places)}
     parts = {"source": job.source, "pool": job.pool, "tuning": target.tuning, "test": target.test}
     measured = _measured(job, model, values)
@@ -55,7 +55,7 @@ def results_of(
         "channel_map": channel_map_of(job.cohort, job.model.manifest.statements),
         "label_map": job.matched(target.test).facts() if measured else None,
         "unchecked": measured and job.earlier.unchecked(target.test.table, job.requested),
-        "data": census(parts, target.left_out) | {"input": contract.describe()},
+        "data": census(parts, job.split),
     }
 
 
@@ -65,11 +65,11 @@ def _measured(job: AdaptationJob, model: Model, values: np.ndarray) -> dict[str,
         return None
     matched, people = job.matched(test), test.table["person"].to_numpy()
     truth = matched.truth(test.table["label"].tolist())
-    before = Scored.of(job.model, matched, truth, job.model.values(test, job.device), people)
-    after = Scored.of(model, matched, truth, values, people)
+    before = on_groups(job.model, matched, truth, job.model.values(test, job.device), people)
+    after = on_groups(model, matched, truth, values, people)
     if not len(after.people):
         return None
-    figures, bootstrap = {"before": before.figures(), "after": after.figures()}, Bootstrap(after.people)
+    figures, bootstrap = {"before": before.figures(), "after": after.figures()}, after.bootstrap
     gains = {it: scores.gain(it, after.answers, before.answers, bootstrap) for it in figures["after"]["test"]}
     outcome = scores.outcome(gains[after.metric], 0, bootstrap.patients)
     return figures | {"gain": gains, "outcome": outcome, "within_patient": job.target.within_patient}

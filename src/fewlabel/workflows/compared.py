@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
-from fewlabel.core.errors import UserError, cause_of
+from fewlabel.core.errors import UserError
 from fewlabel.core.seeds import digest
 from fewlabel.core.settings import Settings, Statements
 from fewlabel.data.cohort import Cohort
 from fewlabel.data.part import Part
 from fewlabel.data.seen import Seen
 from fewlabel.data.spans import are_stages
+from fewlabel.data.split import Split
 from fewlabel.models.home import Home
 from fewlabel.models.model import Model
 from fewlabel.models.stored import weights_digest
@@ -70,14 +70,13 @@ class Earlier:
         return settings
 
 
-def census(parts: Mapping[str, Part], left_out: pd.DataFrame) -> dict[str, Any]:
-    counts = {name: {"items": len(it), "patients": it.table["person"].nunique()} for name, it in parts.items()}
-    return counts | {"left_out": left_out["problem"].map(cause_of).value_counts().to_dict()}
+def sizes(parts: Mapping[str, Part]) -> dict[str, Any]:
+    return {name: {"items": len(it), "patients": it.table["person"].nunique()} for name, it in parts.items()}
+
+
+def census(parts: Mapping[str, Part], split: Split) -> dict[str, Any]:
+    return sizes(parts) | {"left_out": split.causes(), "input": split.contract.describe()}
 
 
 def channel_map_of(cohort: Cohort, fallback: Statements | None = None) -> dict[str, tuple[str, ...]]:
     return cohort.reading.channel_map or (fallback.channel_map if fallback else {})
-
-
-def unfamiliar_share(predictions: pd.DataFrame) -> float:
-    return float(np.mean(predictions["unfamiliar"].dropna() > 1))

@@ -23,13 +23,7 @@ from fewlabel.measure.scores import by_subgroup
 from fewlabel.models.outside import drop_from, portrait_of, scored_on, shift_between
 from fewlabel.report.shareable import write_report
 from fewlabel.train.device import choose_device
-from fewlabel.workflows.compared import (
-    Earlier,
-    ScoringOptions,
-    census,
-    channel_map_of,
-    unfamiliar_share,
-)
+from fewlabel.workflows.compared import Earlier, ScoringOptions, census, channel_map_of
 from fewlabel.workflows.load import PathLike, as_cohort
 from fewlabel.workflows.output import Output, provenance
 from fewlabel.workflows.request import contents, losses_in, settings_from
@@ -120,12 +114,11 @@ def _results(
         "task": model.task.kind,
         "metric": scored.metric,
         **scored.figures(),
-        "drop": home and drop_from(home, scored, matched),
+        "drop": home and drop_from(home, model, scored, matched),
         "shift": shift,
-        "unfamiliar": unfamiliar_share(predictions),
+        "unfamiliar": float(np.mean(predictions["unfamiliar"].dropna() > 1)),
         "subgroups": by_subgroup(scored.metric, scored.answers, test.table),
         "label_map": matched.facts(),
         "unchecked": earlier.unchecked(test.table, settings),
-        "data": census({"test": test}, split.left_out)
-        | {"input": model.contract.describe(), "one_file_per_patient": settings.data.one_file_per_patient},
+        "data": census({"test": test}, split) | {"one_file_per_patient": settings.data.one_file_per_patient},
     }

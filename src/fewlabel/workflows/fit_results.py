@@ -81,7 +81,7 @@ def _held_out(job: Job, model: Model, home: Home) -> list[dict[str, Any]]:
         results.append({"name": shown, "test": None})
         if matched.ours_in.any() and len(scored.people):
             shift = shift_test(home.portrait, portrait_of(part, model.gauge.features, model.contract, job.device))
-            results[-1] |= scored.figures() | {"drop": drop_from(home, scored, matched), "shift": shift}
+            results[-1] |= scored.figures() | {"drop": drop_from(home, model, scored, matched), "shift": shift}
     return results
 
 

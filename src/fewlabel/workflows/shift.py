@@ -27,19 +27,17 @@ from fewlabel.measure.portrait import Portrait
 from fewlabel.models.gauge import untrained_features
 from fewlabel.models.model import Model
 from fewlabel.models.outside import portrait_of, shift_between
-from fewlabel.models.planner import pretraining_steps, recipe_for, sized_for_pretraining
 from fewlabel.models.pretrained import Pretrained
-from fewlabel.models.pretrainer import Pretrainer
-from fewlabel.models.starts import Starts
 from fewlabel.models.stored import weights_digest
 from fewlabel.readers.sheet import SUBGROUP
 from fewlabel.report.cohort_maps import write_private_maps
 from fewlabel.report.shareable import write_report
-from fewlabel.train.device import choose_device, keep_resident_if_it_fits
+from fewlabel.train.device import choose_device
 from fewlabel.workflows.carried import encoder_folder
 from fewlabel.workflows.compared import census, channel_map_of
 from fewlabel.workflows.load import PathLike, SignalOptions, as_cohort
 from fewlabel.workflows.output import Output, provenance
+from fewlabel.workflows.pretraining_job import PretrainingJob
 from fewlabel.workflows.request import contents, losses_in, settings_from, with_statements
 
 SIDES = ("A", "B")
@@ -101,7 +99,7 @@ def shift(
                 "features": carried.manifest.architecture.name if carried else settings.encoder,
                 "patients_stated": all(it.table["known_as"].all() or it.reading.one_file_per_patient for it in cohorts),
                 "channel_map": channel_map,
-                "data": census(dict(zip(SIDES, parts, strict=True)), split.left_out) | {"input": contract.describe()},
+                "data": census(dict(zip(SIDES, parts, strict=True)), split),
             }
             output.write_results(results := results | provenance(chosen, started))
             write_report(output.report, results)
@@ -142,21 +140,14 @@ def _both(cohorts: Sequence[Cohort], intake: Intake) -> tuple[list[Part], Split]
 
 def _features(split: Split, settings: Settings, device: torch.device, output: Output, started: float) -> nn.Module:
     """Made from both cohorts alike, so that neither is more at home in them."""
-    contract, windows = split.contract, split.development.windows(split.contract)
     if not settings.encoder:
-        return untrained_features(contract, windows.sample)
-    minutes = settings.minutes or PRETRAINING_MINUTES
-    start = Starts.of(settings).first(None)[1] if contract.is_image else None
-    planner = output.planner(sized_for_pretraining(settings, contract, len(windows), device, minutes), minutes, started)
-    pretrainer = Pretrainer(recipe_for(planner.settings, contract), contract, windows, device, settings.seed, start)
-    keep_resident_if_it_fits(windows, device)
-    steps = planner.decide(
-        "pretrain_steps", lambda: pretraining_steps(pretrainer, settings, lambda: planner.seconds_left)
-    )
-    taught = pretrainer.run(steps, output.checkpoints / "Pretraining.safetensors")
-    if taught.health["collapsed"]:
+        return untrained_features(split.contract, split.development.windows(split.contract).sample)
+    job = PretrainingJob(split, settings.replaced(minutes=settings.minutes or PRETRAINING_MINUTES), device)
+    planner = output.planner(job.recorded, job.minutes, started)
+    taught, *_ = job.teach(planner, output.checkpoints / "Pretraining.safetensors")
+    if taught.manifest.collapsed:
         raise UserError("The encoder collapsed, so it could show no shift. Leave out --encoder, and give a new --out.")
-    return taught.objective.encoder
+    return taught.encoder
 
 
 def _with_mix(portrait: Portrait, part: Part, model: Model | None, device: torch.device) -> Portrait:

@@ -26,10 +26,12 @@ from fewlabel.models.grid import CONTROLS, POOLED, Grid, StudyBook
 from fewlabel.report.shareable import write_report
 from fewlabel.train.device import choose_device, describe_device
 from fewlabel.train.team import on_all_cards
+from fewlabel.workflows.compared import sizes
 from fewlabel.workflows.output import Output, provenance, thinned
 from fewlabel.workflows.study_sets import Named, SetOptions, load_sets
 
 MOST_EXPERIMENTS = 100_000
+SCALE = {name for name in StudyBook.model_fields if name.startswith("most_") or name.endswith("_scale")}
 
 Makers = list[tuple[str, Callable[[], list[Subject]]]]  # by name, what makes a grid's subjects or says why it cannot
 
@@ -231,18 +233,7 @@ def _results(
         "command": "study",
         "title": book.title or book.name,
         "metric": book.metric,
-        "scale": book.model_dump(
-            include={
-                "pretraining_scale",
-                "supervised_scale",
-                "most_batch_size",
-                "most_items",
-                "most_seeds",
-                "most_pairs",
-                "most_view_size",
-            },
-            exclude_defaults=True,
-        ),
+        "scale": book.model_dump(include=SCALE, exclude_defaults=True),
         "sets": {name: _census(subject) for name, subject in sets.items()},
         "grids": grids,
     }
@@ -250,5 +241,4 @@ def _results(
 
 def _census(subject: Subject) -> dict[str, Any]:
     parts = {"training": subject.training, "validation": subject.validation, "test": subject.tests[subject.name]}
-    counts = {name: {"items": len(part), "patients": part.table["person"].nunique()} for name, part in parts.items()}
-    return {"input": subject.contract.describe(), **counts}
+    return {"input": subject.contract.describe()} | sizes(parts)
