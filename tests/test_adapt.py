@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,18 @@ from helpers import cli, page_text, quick_fit, tone_cohort, tones, write_edf
 import fewlabel as fl
 from fewlabel.models import adapted as choices
 from fewlabel.models.self_training import SelfTraining
+from fewlabel.workflows import simulate
 
-pytestmark = pytest.mark.usefixtures("_no_examples")
+pytestmark = pytest.mark.usefixtures("_no_examples", "_few_plots")
 
-QUICK = fl.Settings(adapt_steps=16, rocket_features=336, rocket_stride=2)
+QUICK = fl.Settings(
+    adapt_steps=8, rocket_features=168, rocket_stride=2, trees=4, context_windows=1, described_windows=200
+)
+
+
+@pytest.fixture(autouse=True)
+def _few_penalties(monkeypatch):
+    monkeypatch.setattr("fewlabel.models.linear.PENALTIES", (0.1, 0.01))
 
 
 @pytest.fixture
@@ -48,7 +57,7 @@ def test_removing_the_labels_of_the_patients_marked_test_changes_no_weight(adapt
     assert stored(next(runs))[:2] == stored(next(runs))[:2]
 
 
-def test_the_scored_patients_are_never_adapted_to_and_can_be_scored_again(adapt, tmp_path):
+def test_the_scored_patients_are_never_adapted_to_and_can_be_scored_again(adapt, tmp_path, readable):
     def target(noise):
         x = tones(np.resize([3, 10, 25], 60), 1)
         x[30:] += np.float32(noise) * tones([40] * 30, 2)
@@ -64,6 +73,7 @@ def test_the_scored_patients_are_never_adapted_to_and_can_be_scored_again(adapt,
     again = fl.evaluate(run, target(0), out=tmp_path / "again", quiet=True).results
     assert (again["test"], again["data"]["left_out"]) == (run.results["test"], {"seen by the model": 30})
     assert "secret" not in page_text(run.report) + (run.folder / "results.json").read_text()
+    readable(run.report)
 
 
 def test_a_shift_that_hides_a_class_is_repaired_for_a_lone_person_without_labels(adapt, tone_run):
@@ -77,7 +87,18 @@ def test_a_shift_that_hides_a_class_is_repaired_for_a_lone_person_without_labels
     assert right[0] < 0.9 < right[1]
     assert after["unfamiliar"].gt(1).mean() < 0.3 < before["unfamiliar"].gt(1).mean()
     assert run.results["test"] is None
-    assert "The gain is unmeasured." in run.verdict
+    assert "The gain from adaptation is unmeasured." in run.verdict
+
+
+def test_a_noisier_and_weaker_device_is_repaired_by_the_refitted_members(ecg_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(simulate, "SITES", (simulate.FAR_SITE,) * 2)
+    simulate.simulate_cohort(data := tmp_path / "data", labelled=0, unlabelled=30, tested=50, seed=3)
+    options = {"settings": QUICK.replaced(trees=24, rocket_stride=8), "other_people": True, "quiet": True}
+    run = fl.adapt(ecg_run, data, data / "labels.csv", out=tmp_path / "out", **options)
+    measured = run.results["adaptation"]["measured"]
+    assert measured["after"]["calibration"]["brier"] < 0.85 * measured["before"]["calibration"]["brier"]
+    names = [it.candidate for it in run.model.manifest.members]
+    assert len(names) == len(set(names))  # in the place of the old ones
 
 
 def test_a_target_that_lacks_classes_is_not_pushed_to_have_them(adapt):
@@ -89,10 +110,12 @@ def test_the_unadapted_model_is_kept_where_adaptation_fails(adapt, tone_run, mon
     students = SelfTraining.students
 
     def confused(training):
-        predictors, outputs, _ = students(training)
-        return predictors, 50 * outputs.roll(1, 1), True
+        found = students(training)
+        wrong = [it._replace(outputs=50 * it.outputs.roll(1, 1)) for it in found.mixture.shares]
+        training.refitted = replace(found.mixture, shares=wrong)
+        return found._replace(mixture=training.refitted, rebalanced=True)
 
-    monkeypatch.setattr(choices.SelfTraining, "students", confused)
+    monkeypatch.setattr(SelfTraining, "students", confused)
     run, fresh = adapt(tone_cohort(1, people="q", labelled=False)), tone_cohort(3)
     assert run.results["adaptation"]["choice"] == "unadapted"
     pd.testing.assert_frame_equal(*(it.model.predict(fresh).filter(like="p_") for it in (run, tone_run)))
@@ -145,7 +168,7 @@ def test_a_number_is_adapted_too(tmp_path):
     assert fl.evaluate(run, cohort(1), out=tmp_path / "out", quiet=True).results["drop"]["difference"]["mae"]["low"]
 
 
-def test_the_command_finds_the_source_and_keeps_a_new_devices_channel(tmp_path, readable):
+def test_the_command_finds_the_source_and_keeps_a_new_devices_channel(tmp_path):
     def nights(folder, name, seeds):
         rows = []
         for seed in seeds:
@@ -196,7 +219,6 @@ def test_the_command_finds_the_source_and_keeps_a_new_devices_channel(tmp_path, 
     with pytest.raises(fl.UserError, match="only 0 of the 12"):
         fl.adapt(tmp_path / "run", tmp_path / "band", source=tmp_path / "others", **options)
     assert fl.adapt(tmp_path / "run", tmp_path / "band", source=tmp_path / "archive", **options).finished
-    readable(tmp_path / "adapted/report.html")
 
 
 @pytest.mark.parametrize(

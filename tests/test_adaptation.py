@@ -38,7 +38,7 @@ def prepared(name, kind="class", body=None, device=CPU, **options):
         views,
         kind,
         other.windows,
-        Restyle(torch.full((3, 21), 0.3), 40),
+        Restyle(torch.full((3, 21), 0.3)),
         **options,
     )
     return objective, source_of(SOURCE, 16, device, LABELS, other=other)
@@ -55,7 +55,6 @@ def changed(module, before):
 @pytest.mark.parametrize(("name", "kind"), list(product(ADAPTATION, ["class", "multilabel"])))
 def test_a_step_never_involves_the_host(name, kind):
     objective, _ = prepared(name, kind)
-    objective.restyle = Restyle(torch.zeros(3, 33), 64)  # the length of the check's windows
     require_capturable(objective, targets=True)
     assert all(weight.grad is not None for weight in objective.parameters() if weight.requires_grad)
 
@@ -303,6 +302,16 @@ def test_restyling_gives_a_window_the_other_domains_gain_and_spectrum(monkeypatc
     other = 0.5 * (x + x.roll(1, -1)) * torch.tensor([[1.0], [3.0]])
     change = (LogSpectrum()(other) - LogSpectrum()(x)).mean(0).view(2, -1)
     monkeypatch.setattr(torch, "rand", lambda *shape, device: torch.full(shape, 1 / restyle.MOST_STRENGTH))
-    styled = Restyle(change, 256)(x)
+    styled = Restyle(change)(x)
     assert (LogSpectrum()(styled) - LogSpectrum()(other)).mean(0).view(2, -1)[:, :-4].abs().max() < 0.1
     torch.testing.assert_close(styled.mean(-1), x.mean(-1), atol=0.02, rtol=0)
+
+
+def test_a_noisier_domain_is_imitated_by_noise_rather_than_by_sharper_waves(monkeypatch):
+    torch.manual_seed(0)
+    x = torch.sin(torch.arange(256) / 3 + 6 * torch.rand(200, 2, 1)) + 0.05 * torch.randn(200, 2, 256)
+    own, other = (LogSpectrum()(it).mean(0).view(2, -1) for it in (x, 0.5 * x + 0.1 * torch.randn_like(x)))
+    monkeypatch.setattr(restyle, "NOISY_STRENGTHS", (1, 1))
+    styled = Restyle(other - own).with_noise(x, own, torch.Generator().manual_seed(0))
+    assert (LogSpectrum()(styled).mean(0).view(2, -1) - other).abs().mean() < 0.06
+    assert (styled - 0.5 * x).std() == pytest.approx(0.1, abs=0.02)

@@ -57,7 +57,8 @@ def test_a_test_part_is_drawn_kept_from_and_written_down(tone_run, tmp_path, cap
     assert sorted([*sheet["row"], *rest["row"]]) == list(range(60))
 
 
-def test_the_filled_sheet_goes_to_fit_which_pretrains_no_more(ecg_run, ecgs, quick_settings, tmp_path, readable):
+@pytest.mark.usefixtures("_no_examples")
+def test_the_filled_sheet_goes_to_fit_which_pretrains_no_more(ecg_run, ecgs, tmp_path, readable):
     out, given = tmp_path / "next.csv", pd.read_csv(ecgs / "labels.csv", dtype=str)
     arguments = "suggest", ecg_run, ecgs, "--labels", ecgs / "labels.csv", "--count", 6, "--out", out
     assert cli(*arguments).returncode == 0
@@ -70,7 +71,8 @@ def test_the_filled_sheet_goes_to_fit_which_pretrains_no_more(ecg_run, ecgs, qui
     filled = out.read_text()
     assert "may hold labels" in cli(*arguments).stderr
     assert out.read_text() == filled
-    run = quick_fit(ecgs, tmp_path / "run", labels=[out, tmp_path / "next-rest.csv"], encoder=ecg_run, settings=QUICK)
+    least = QUICK.replaced(scratch_steps=1, finetune_steps=1, held_out_folds=1, rocket_features=84, rocket_stride=16)
+    run = quick_fit(ecgs, tmp_path / "run", labels=[out, tmp_path / "next-rest.csv"], encoder=ecg_run, settings=least)
     before, after = fl.Run(ecg_run).results, run.results
     assert after["data"]["development"]["labelled"] == before["data"]["development"]["labelled"] + 6
     assert after["data"]["test"] == before["data"]["test"]

@@ -7,6 +7,7 @@ from torch.nn import functional
 SEGMENT = 64  # samples: only the broad shape of a spectrum is a device's
 MOST_GAIN = 10.0
 MOST_STRENGTH = 1.25
+NOISY_STRENGTHS = 0.5, MOST_STRENGTH
 LEAST_DENSITY = 0.01
 
 
@@ -25,24 +26,42 @@ class LogSpectrum(nn.Module):
         return (power + 1e-8 * power.amax((1, 2), keepdim=True) + 1e-30).log().flatten(1) / 2
 
 
+def _filtered(x: Tensor, gains: Tensor) -> Tensor:
+    """By the logarithmic `gains` (batch, channels, bands). Each window's level stays."""
+    level, samples = x.mean(-1, keepdim=True), x.shape[-1]
+    fine = functional.interpolate(gains, samples + 1, mode="linear", align_corners=True)
+    mirrored = torch.cat([x, x.flip(-1)], -1) - level  # so that its two ends do not meet in a step
+    return torch.fft.irfft(torch.fft.rfft(mirrored) * fine.exp())[..., :samples] + level
+
+
 class Restyle(nn.Module):
     """Filters each window by its own random share of `change` (channels, bands), in `LogSpectrum`'s terms.
 
-    Its level stays. The filter is the Monge map between two spectra (Gnassounou et al., arXiv 2305.18831).
+    The filter is the Monge map between two spectra (Gnassounou et al., arXiv 2305.18831).
     """
 
     change: Tensor
 
-    def __init__(self, change: Tensor, samples: int) -> None:
+    def __init__(self, change: Tensor) -> None:
         super().__init__()
-        fine = functional.interpolate(_bounded(change)[None], samples + 1, mode="linear", align_corners=True)[0]
-        self.register_buffer("change", fine, persistent=False)
+        self.register_buffer("change", _bounded(change), persistent=False)
 
     @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
-        level, strength = x.mean(-1, keepdim=True), MOST_STRENGTH * torch.rand(len(x), 1, 1, device=x.device)
-        mirrored = torch.cat([x, x.flip(-1)], -1) - level  # so that its two ends do not meet in a step
-        return torch.fft.irfft(torch.fft.rfft(mirrored) * (strength * self.change).exp())[..., : x.shape[-1]] + level
+        return _filtered(x, MOST_STRENGTH * torch.rand(len(x), 1, 1, device=x.device) * self.change)
+
+    def with_noise(self, x: Tensor, spectrum: Tensor, generator: torch.Generator) -> Tensor:
+        """The same spectrum by other means, on the host: what a band gains beyond the whole channel is added noise.
+
+        `spectrum` (channels, bands) is that of a usual window, as `LogSpectrum` gives it.
+        """
+        change, strength = self.change.cpu(), torch.empty(len(x), 1, 1).uniform_(*NOISY_STRENGTHS, generator=generator)
+        gains = strength * change.minimum((change * (2 * spectrum).softmax(1)).sum(1, keepdim=True))
+        missing = (2 * strength * change).exp() - (2 * gains).exp()
+        white = torch.hann_window(2 * change.shape[1] - 2).square().sum()  # the power of unit noise in each band
+        noise = torch.randn(x.shape, generator=generator)
+        noise = _filtered(noise - noise.mean(-1, keepdim=True), spectrum + (missing.clamp(min=1e-12) / white).log() / 2)
+        return _filtered(x, gains) + noise
 
 
 def _density(x: Tensor) -> Tensor:

@@ -8,19 +8,18 @@ import torch
 from torch import Tensor
 
 from fewlabel.data.development import Development
+from fewlabel.data.picture import evenly
 from fewlabel.measure import metrics
 from fewlabel.measure.scores import Figures
 from fewlabel.models.adapter import Adapter
 from fewlabel.models.decision import activate, choose_thresholds, plain_thresholds, values_of
 from fewlabel.models.model import Member, Model
 from fewlabel.models.outputs import item_means
-from fewlabel.models.planner import FEWEST_STEPS, Planner
+from fewlabel.models.planner import Planner
 from fewlabel.models.predictor import Predictor
-from fewlabel.models.self_training import SelfTraining, spread
-from fewlabel.train.loop import seconds_per_step
+from fewlabel.models.self_training import MOST_EXAMPLES, SelfTraining
 
-# The adapted predictors' share of the blend in each of the default's choices.
-CHOICES = {"adapted": 1.0, "blend": 0.4, "unadapted": 0.0}
+BLENDED_SHARE = 0.4  # of the adapted predictors
 TOLERANCE, FAR_BEHIND = 0.03, 0.1  # of the reverse score
 
 
@@ -36,61 +35,39 @@ class Adapted:
 
 def by_method(adapter: Adapter, model: Model, planner: Planner, checkpoints: Path | None) -> Adapted:
     """The network of the recipe's method, alone."""
-
-    def affordable() -> int:
-        step = seconds_per_step(*adapter.prepare(adapter.bench.untrained()))
-        return min(max(int(planner.seconds_for("joint") / step), FEWEST_STEPS), adapter.steps)
-
     network, name = adapter.bench.untrained(), str(planner.settings.method)
-    losses = adapter.run(network, planner.decide("adapt_steps", affordable), checkpoints=checkpoints)
+    steps = planner.decide("adapt_steps", lambda: adapter.steps_within(planner.seconds_for("joint"), network))
+    losses = adapter.run(network, steps, checkpoints=checkpoints)
     data, thresholds = adapter.bench.development, plain_thresholds(model.task)
     if model.task.kind == "multilabel":  # a half would call no rare label
-        kept = spread(np.arange(len(data.labelled)))
+        kept = evenly(len(data.labelled), MOST_EXAMPLES)
         outputs = item_means(network, data.windows, data.labelled[kept], adapter.bench.device, "Setting thresholds")
         thresholds = choose_thresholds(
             model.task, values_of(model.task, outputs), data.truth[kept].round(), data.prevalence
         )
-    alone = _blended(model, {name: network}, 1.0)
-    alone.manifest = alone.manifest.replaced(thresholds=tuple(thresholds))
+    member = Member(candidate=f"adapted {name}", weight=1, architecture=network.architecture, trained=True)
+    manifest = model.manifest.replaced(members=[member], offset=[0] * model.task.outputs, thresholds=tuple(thresholds))
+    alone = Model(manifest, [network], model.gauge)
     return Adapted(alone, network, {"Adapting": losses}, {"choice": "adapted", "reverse": None, "rebalanced": False})
 
 
 def by_default(training: SelfTraining) -> Adapted:
     """The boldest choice that a clean vote or the target's labels support, unless reverse validation is against it."""
     model, data = training.model, training.adapter.bench.development
-    students, taught, rebalanced = training.students()
+    (students, network, rebalanced), old = training.students(), training.refitted or training.unadapted
+    choices = {"adapted": students, "blend": old.lerp(students, BLENDED_SHARE)}
+    choices |= ({"refitted": old} if training.refitted else {}) | {"unadapted": training.unadapted}
     reverse = _Reverse(training, data)
-    found = {name: reverse.score(training.unadapted.lerp(taught, share)) for name, share in CHOICES.items()}
+    found = {name: reverse.score(it.outputs) for name, it in choices.items()}
     # Under another stain a model is sure of its mistakes, and would outweigh the others in a blend.
-    wanted = list(CHOICES)[0 if rebalanced or training.tuned or data.contract.is_image else 1 :]
+    wanted = list(choices)[0 if rebalanced or data.contract.is_image else 1 :]
     # With no vote and no labels to lift them, predictors this far behind the model only dilute it.
-    if data.task.kind != "class" and not training.tuned and found["adapted"] < found["unadapted"] - FAR_BEHIND:
-        wanted = ["unadapted"]
+    if data.task.kind != "class" and not training.tuned and found["adapted"] < reverse.score(old.outputs) - FAR_BEHIND:
+        wanted = list(choices)[2:]
     choice = next(name for name in wanted if found[name] >= max(map(found.__getitem__, wanted)) - TOLERANCE)
     facts = {"choice": choice, "reverse": found, "rebalanced": rebalanced}
-    network = students["network"] if CHOICES[choice] else training.start
-    return Adapted(_blended(model, students, CHOICES[choice]), network, training.losses, facts)
-
-
-def _blended(model: Model, students: dict[str, Predictor], share: float) -> Model:
-    old = zip(model.manifest.members, model.predictors, strict=True)
-    members = [(it.replaced(weight=(1 - share) * it.weight), predictor) for it, predictor in old if share < 1]
-    members += [
-        (
-            Member(
-                candidate=f"adapted {name}",
-                weight=share / len(students),
-                architecture=it.architecture,
-                trained=name != "linear",
-            ),
-            it,
-        )
-        for name, it in students.items()
-        if share
-    ]
-    offset = [(1 - share) * it for it in model.manifest.offset]
-    manifest = model.manifest.replaced(members=[it for it, _ in members], offset=offset)
-    return Model(manifest, [predictor for _, predictor in members], model.gauge)
+    network = network if choice in ("adapted", "blend") else training.start
+    return Adapted(choices[choice].in_place_of(model), network, training.losses, facts)
 
 
 class _Reverse:
@@ -98,7 +75,7 @@ class _Reverse:
 
     def __init__(self, training: SelfTraining, data: Development) -> None:
         windows, examples, item = data.examples
-        kept, features = spread(np.arange(len(examples))), training.model.gauge.features
+        kept, features = evenly(len(examples), MOST_EXAMPLES), training.model.gauge.features
         source = item_means(features, windows, examples[kept], training.adapter.bench.device, "Choosing").cpu().double()
         target = training.on_target(features).double()
         scale = torch.cat([source, target]).std(0).clamp(min=0.01) * source.shape[1] ** 0.5

@@ -1,5 +1,6 @@
 """Adaptation by a recipe, the same for `adapt` and `study`."""
 
+import copy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 
 from fewlabel.data.batches import BatchSource
 from fewlabel.data.windows import Windows
+from fewlabel.models.planner import FEWEST_STEPS
 from fewlabel.models.predictor import Predictor
 from fewlabel.models.pretrainer import views_for
 from fewlabel.models.workbench import Workbench
@@ -14,7 +16,7 @@ from fewlabel.nets.encoder import Encoder
 from fewlabel.objectives import ADAPTATION
 from fewlabel.objectives.adaptation import Adaptation
 from fewlabel.train.device import keep_resident_if_it_fits, seeded
-from fewlabel.train.loop import train
+from fewlabel.train.loop import seconds_per_step, train
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Adapter:
         """Those of the recipe's epochs. An epoch is a pass over the larger domain, while the other repeats."""
         data = self.bench.development
         return self.bench.recipe.supervised.steps(max(data.labelled_windows, len(self.windows)))
+
+    def steps_within(self, seconds: float, predictor: Predictor) -> int:
+        step = seconds_per_step(*self.prepare(copy.deepcopy(predictor)))
+        return min(max(int(seconds / step), FEWEST_STEPS), self.steps)
 
     def prepare(
         self, predictor: Predictor, purpose: str = "adapt", guesses: Tensor | None = None
@@ -61,11 +67,10 @@ class Adapter:
         for windows in (self.bench.development.windows, self.windows):
             keep_resident_if_it_fits(windows, self.bench.device)
         objective, source = self.prepare(predictor, title, guesses)
-        schedule, checkpoint = (
-            self.bench.recipe.supervised.schedule(steps),
-            checkpoints and checkpoints / f"{title}.safetensors",
+        checkpoint = checkpoints and checkpoints / f"{title}.safetensors"
+        losses = train(
+            objective, source, self.bench.recipe.supervised.schedule(steps), title=title, checkpoint=checkpoint
         )
-        losses = train(objective, source, schedule, title=title, checkpoint=checkpoint)
         with seeded(self.bench.seed("finish"), self.bench.device):
             objective.finish()
         return losses

@@ -65,19 +65,22 @@ class Developed:
         return self.bench.fitted
 
     @property
-    def model(self) -> Model:
-        blend, data = self.blends[MODEL], self.bench.development
-        members = [
+    def members(self) -> tuple[Member, ...]:
+        return tuple(
             Member(
                 candidate=name,
                 weight=weight,
                 architecture=self.fitted[name].predictor.architecture,
                 trained=self.candidates[name].trained,
             )
-            for name, weight in blend.weights.items()
-        ]
+            for name, weight in self.blends[MODEL].weights.items()
+        )
+
+    @property
+    def model(self) -> Model:
+        blend, data = self.blends[MODEL], self.bench.development
         settled: dict[str, Any] = {"thresholds": tuple(blend.thresholds), "offset": tuple(blend.offset.tolist())}
-        manifest = Manifest(**dict(self._intake), task=data.task, members=tuple(members), **settled)
+        manifest = Manifest(**dict(self._intake), task=data.task, members=self.members, **settled)
         return Model(manifest, [self.fitted[name].predictor for name in blend.weights], self._gauge)
 
     def baselines(self) -> list[str]:

@@ -92,7 +92,9 @@ class Home:
         stated = self.whereabouts.reading.statements()
         found = cohort.whole_recordings().decoded(contract, stated)[0].table
         found = found[found["fingerprint"].ne("")].drop_duplicates("fingerprint")
-        table = self.source.merge(found[["fingerprint", "file", "row", *PLACE, "listing", "problem"]], on="fingerprint")
+        table = self.source.merge(
+            found[["fingerprint", "file", "row", *PLACE, "listing", "mask", "problem"]], on="fingerprint"
+        )
         had, has = (it["label"].ne("").sum() for it in (self.source[self.source["fingerprint"].ne("")], table))
         if has < (1 - MOST_LOST) * had:
             raise UserError(

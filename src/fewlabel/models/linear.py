@@ -1,5 +1,6 @@
 """Regularised linear heads on fixed features, for every kind of task and on any device."""
 
+import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -76,11 +77,12 @@ class LinearFit:
             outputs = solver.outputs(solver.weight).take_along_dim(fold[:, None, None], dim=1)[:, 0]
             loss = float(label_loss(kind, outputs[judged], targets[judged])) if judged.any() else 0
             if loss < best_loss:
-                self.penalty, self.held_out, self.heads = penalty, outputs, self._on_features(solver)
+                self.penalty, self.held_out, best = penalty, outputs, copy.copy(solver)
             # Under a strong penalty the loss is level only because the head has not begun to learn.
             if loss > best_loss * (1 - (LEAST_IMPROVEMENT if penalty < 0.1 else 0)):
                 break
             best_loss = loss
+        self.heads = self._on_features(best)
 
     @torch.no_grad()
     def on_fewer(self, seen: Tensor) -> list[nn.Linear]:

@@ -2,10 +2,11 @@
 
 import copy
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,36 +19,42 @@ from fewlabel.data.windows import Rows, Windows
 from fewlabel.models.adapter import Adapter
 from fewlabel.models.candidates import untrained_rocket
 from fewlabel.models.decision import activate
+from fewlabel.models.develop import MODEL
 from fewlabel.models.linear import LinearFit
-from fewlabel.models.model import Model
-from fewlabel.models.outputs import item_means, jointly
-from fewlabel.models.planner import FEWEST_STEPS, Planner
+from fewlabel.models.mixture import Mixture, Share, shares_of
+from fewlabel.models.model import Member, Model
+from fewlabel.models.outputs import item_means
+from fewlabel.models.planner import Planner
 from fewlabel.models.predictor import Predictor
 from fewlabel.models.pretrainer import views_for
+from fewlabel.models.refitted import copies_of, refitted
 from fewlabel.models.votes import guess
 from fewlabel.nets.encoder import Encoder
 from fewlabel.nets.image_encoder import ImageEncoder
 from fewlabel.train.device import seeded
-from fewlabel.train.loop import seconds_per_step
 
-SHARES = {"rocket": 0.2, "joint": 0.55, "students": 0.1, "report": 0.15}
+SHARES = {"descriptors": 0.1, "rocket": 0.2, "joint": 0.5, "students": 0.07, "report": 0.13}
 MOST_EXAMPLES = 6000  # of each domain, that are voted on or teach a linear head
-MOST_VIEWS, ENOUGH_WITH_VIEWS = 4, 1200
 SEPARATED = 0.85
 SELF_TRAINING_SHARE = 0.25  # of the network's steps
-
-
-def spread(items: Rows) -> Rows:
-    """Evenly spaced ones, where there are too many."""
-    return items[evenly(len(items), MOST_EXAMPLES)]
+LEAST_REFITTED = 0.5  # of the model's weight
 
 
 class Students(NamedTuple):
-    """The adapted `predictors` by name, and their mean raw `outputs` on the target."""
+    """The new predictors as a `mixture`, and the `network` among them."""
 
-    predictors: dict[str, Predictor]
-    outputs: Tensor
+    mixture: Mixture
+    network: Predictor
     rebalanced: bool
+
+
+def _equally(students: Mapping[str, tuple[Predictor, Tensor]], old: Mixture) -> Mixture:
+    """Of new predictors by name, each with its outputs on the target. They keep the `old` thresholds."""
+    shares = []
+    for name, (predictor, outputs) in students.items():
+        facts: dict[str, Any] = {"architecture": predictor.architecture, "trained": name == "network"}
+        shares.append(Share(Member(candidate=f"adapted {name}", weight=1 / len(students), **facts), predictor, outputs))
+    return Mixture(shares, 0 * old.offset, old.thresholds)
 
 
 @dataclass
@@ -68,70 +75,87 @@ class SelfTraining:
     @cached_property
     def items(self) -> Rows:
         """Those of the target that are voted on."""
-        return spread(self.adapter.windows.items)
+        return evenly(len(self.adapter.windows.items), MOST_EXAMPLES)
 
     def on_target(self, module: nn.Module) -> Tensor:
         return item_means(module, self.adapter.windows, self.items, self.adapter.bench.device, "Voting").cpu()
 
     @cached_property
-    def unadapted(self) -> Tensor:
-        """The raw outputs of the model as it came."""
-        return self.model.blend(jointly(self.model.predictors, self.on_target))
+    def unadapted(self) -> Mixture:
+        model = self.model
+        shares = shares_of(model.manifest.members, list(model.predictors), self.on_target)
+        return Mixture(shares, model.offset.cpu(), np.array(model.manifest.thresholds))
+
+    @cached_property
+    def refitted(self) -> Mixture | None:
+        """The model, with its candidates on fixed features fitted anew in the target's style. For signals only."""
+        if not isinstance(restyle := self.restyle, Restyle):
+            return None
+        spectrum = self._source_styles.mean(0).view_as(restyle.change)
+        found = refitted(self.adapter.bench, lambda x, draws: restyle.with_noise(x, spectrum, draws), self.planner)
+        predictors = [found.fitted[it.candidate].predictor for it in found.members]
+        blend = found.blends[MODEL]
+        new = Mixture(shares_of(found.members, predictors, self.on_target), blend.offset, blend.thresholds)
+        rest, share = self.unadapted.without(found.fitted)
+        return new if self.tuned else rest.lerp(new, max(share, LEAST_REFITTED))  # the rest knows no target label
 
     @cached_property
     def restyle(self) -> Restyle | Restain:
         """By how the target's spectra differ from those of source items with the same answers, or its colours from all.
 
-        Going by the answers keeps another mix of classes from passing for another device. A weak stain, though, is
-        itself taken for a paler class.
+        Going by the answers keeps another mix of classes from passing for another device. A device can sway the answers
+        too, so they count only as far as the spectra bear them out. A weak stain is itself taken for a paler class.
         """
-        bench, data = self.adapter.bench, self.adapter.bench.development
-        kept, style = spread(np.arange(len(data.labelled))), LogDensity() if data.contract.is_image else LogSpectrum()
-        source = item_means(style, data.windows, data.labelled[kept], bench.device, "Comparing").cpu()
-        change = self.on_target(style).mean(0) - source.mean(0)
+        data, source = self.adapter.bench.development, self._source_styles
+        change = self.on_target(self._style).mean(0) - source.mean(0)
         if data.contract.is_image:
             return Restain(change)
-        known, answers = data.targets[kept], self.unadapted
+        known, answers = data.targets[evenly(len(data.labelled), MOST_EXAMPLES)], self.unadapted.outputs
         answers = answers if data.task.kind == "number" else activate(data.task, answers)
         known, answers = known - known.mean(0), answers.mean(0) - known.mean(0)
-        effects = torch.linalg.solve(known.T @ known + torch.eye(known.shape[1]), known.T @ source)
-        return Restyle((change - answers @ effects).view(len(data.contract.channels), -1), data.contract.samples)
+        by_mix = answers @ torch.linalg.solve(known.T @ known + torch.eye(known.shape[1]), known.T @ source)
+        credible = (change @ by_mix / by_mix.square().sum().clamp(min=1e-12)).clamp(0, 1)
+        return Restyle((change - credible * by_mix).view(len(data.contract.channels), -1))
 
     def students(self) -> Students:
         """Only one class an item is voted on. With other labels, guesses mostly pass on the voters' faults."""
-        data, predictors, outputs = self.adapter.bench.development, {}, {}
-        votes, started = data.task.kind == "class", time.monotonic()
-        if votes or self.tuned:
+        data, adapter = self.adapter.bench.development, replace(self.adapter, restyle=self.restyle)
+        old, votes, outputs = self.refitted, data.task.kind == "class", {}
+        started = time.monotonic()
+        if votes or (self.tuned and not old):
             linear = _LinearStudent(self, self._fixed_features())
-            predictors["linear"], outputs["linear"] = linear.predictor, linear.learn(None)
+            outputs["linear"] = linear.predictor, linear.learn(None)
             say(f"  A linear model, on views of the source: {time.monotonic() - started:.0f} s")
 
-        started, network = time.monotonic(), copy.deepcopy(self.start)
-        steps, rebalanced = self.planner.decide("adapt_steps", self._affordable_steps), False
+        started, network, rebalanced = time.monotonic(), copy.deepcopy(self.start), False
+        steps = self.planner.decide(
+            "adapt_steps", lambda: adapter.steps_within(self.planner.seconds_for("joint"), network)
+        )
         later = max(round(SELF_TRAINING_SHARE * steps), 1) if votes else 0
-        self._train(network, max(steps - later, 1), "Both domains", None)
+
+        def train(steps: int, title: str, guesses: Tensor | None = None) -> None:
+            self.losses[title] = adapter.run(network, steps, title, self.checkpoints, guesses)
+
+        train(max(steps - later, 1), "Both domains")
         if votes:
-            voters = [
-                *outputs.values(),
-                self.on_target(network),
-                *([] if self.tuned or data.contract.is_image else [self.unadapted]),
-            ]
+            voters = [outputs["linear"][1], self.on_target(network), *([old.outputs] if old else [])]
             guessed, rebalanced = guess(voters, torch.from_numpy(data.prevalence).float() if linear.separates else None)
             guesses = torch.full((len(self.adapter.windows.items), data.task.outputs), torch.nan)
-            self._train(network, later, "Self-training", guesses.index_put_((torch.from_numpy(self.items),), guessed))
-            outputs["linear"] = linear.learn(guessed)
-        predictors["network"], outputs["network"] = network, self.on_target(network)
+            train(later, "Self-training", guesses.index_put_((torch.from_numpy(self.items),), guessed))
+            outputs["linear"] = linear.predictor, linear.learn(guessed)
+        outputs["network"] = network, self.on_target(network)
         say(f"  The network, on both domains: {time.monotonic() - started:.0f} s")
-        return Students(predictors, torch.stack(list(outputs.values())).mean(0), rebalanced)
+        return Students(_equally(outputs, old or self.unadapted), network, rebalanced)
 
-    def _train(self, network: Predictor, steps: int, title: str, guesses: Tensor | None) -> None:
-        self.losses[title] = replace(self.adapter, restyle=self.restyle).run(
-            network, steps, title, self.checkpoints, guesses
-        )
+    @property
+    def _style(self) -> nn.Module:
+        return LogDensity() if self.model.contract.is_image else LogSpectrum()
 
-    def _affordable_steps(self) -> int:
-        step = seconds_per_step(*replace(self.adapter, restyle=self.restyle).prepare(copy.deepcopy(self.start)))
-        return min(max(int(self.planner.seconds_for("joint") / step), FEWEST_STEPS), self.adapter.steps)
+    @cached_property
+    def _source_styles(self) -> Tensor:
+        data, device = self.adapter.bench.development, self.adapter.bench.device
+        items = data.labelled[evenly(len(data.labelled), MOST_EXAMPLES)]
+        return item_means(self._style, data.windows, items, device, "Comparing").cpu()
 
     def _fixed_features(self) -> Predictor:
         """MiniRocket or, for images, the frozen encoder that the model leans on most, in one orientation."""
@@ -145,13 +169,11 @@ class SelfTraining:
             predictor.architecture = predictor.architecture.replaced(sight=predictor.features.sight)
             return predictor.to(bench.device)
         windows, examples, _ = bench.development.examples
-        passes = 1 + _views_of(len(examples))
-        count = passes * len(windows.of(spread(examples))) + len(self.adapter.windows.of(self.items))
+        passes = 1 + copies_of(len(examples))
+        count = passes * len(windows.of(examples[evenly(len(examples), MOST_EXAMPLES)])) + len(
+            self.adapter.windows.of(self.items)
+        )
         return untrained_rocket(bench, self.planner, count)
-
-
-def _views_of(examples: int) -> int:
-    return min(MOST_VIEWS, ENOUGH_WITH_VIEWS // examples)
 
 
 class _LinearStudent:
@@ -162,7 +184,7 @@ class _LinearStudent:
         bench, data, encoder = self.bench, self.bench.development, training.start.features
         assert isinstance(encoder, Encoder)
         windows, examples, item = data.examples
-        kept = spread(np.arange(len(examples)))
+        kept = evenly(len(examples), MOST_EXAMPLES)
         views = views_for(bench.plan.views, encoder, data.contract, data.contract.samples)
         views.crop = data.contract.samples
 
@@ -170,7 +192,7 @@ class _LinearStudent:
             return item_means(module, windows, items, bench.device, "Linear model")
 
         viewed = nn.Sequential(training.restyle, views, predictor.features).to(bench.device)
-        modules = [predictor.features, *[viewed] * _views_of(len(examples))]
+        modules = [predictor.features, *[viewed] * copies_of(len(examples))]
         with seeded(bench.seed("views"), bench.device):
             self.source = torch.cat([features(module, windows, examples[kept]) for module in modules])
         self.target = features(predictor.features, training.adapter.windows, training.items)

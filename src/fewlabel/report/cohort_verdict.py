@@ -33,6 +33,7 @@ UNMEASURED = {
 CHOICES = {
     "adapted": "The adapted predictors replace the model's own.",
     "blend": "The adapted predictors are blended with the model's own.",
+    "refitted": "The model is used with its refitted members, since the network added nothing in reverse validation.",
     "unadapted": "The model is kept as it was, since the adapted predictors did worse in reverse validation.",
 }
 # The least that is worth a word: ratios, a channel's level in its own amplitudes, and shares.
@@ -252,6 +253,8 @@ def _choice(results: Figures) -> Finding:
         if facts["rebalanced"]
         else "The target was not pushed towards the source's class mix."
     )
-    how = "A network went on pretraining in both domains, and learnt the source's labels in the target's style."
+    how = "The model's members on fixed features were fitted again, with the target's gain and noise. "
+    how *= "refitted" in facts["reverse"]
+    how += "A network went on pretraining in both domains, and learnt the source's labels in the target's style."
     how += " Then the predictors learnt from their joint guesses for the target." * (results["task"] == "class")
     return Finding(question, CHOICES[facts["choice"]], sentences(how, mix, labels), "neutral")

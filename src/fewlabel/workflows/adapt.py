@@ -31,7 +31,7 @@ from fewlabel.workflows.load import PathLike
 from fewlabel.workflows.output import Output, provenance
 from fewlabel.workflows.run import Run
 
-ENOUGH_LABELS_A_CLASS = 10  # of the target, for the adapted predictors to stand alone
+ENOUGH_LABELS_A_CLASS = 10  # of the target, for what never learnt from them to be dropped
 MOST_ROCKET_FEATURES = 5000
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from fewlabel.core.books import OURS
-from fewlabel.core.errors import UserError, require_among
+from fewlabel.core.errors import UserError
 from fewlabel.core.seeds import digest
 from fewlabel.core.settings import Settings
 from fewlabel.data.channels import mapping_lines
@@ -159,7 +159,7 @@ class AdaptationJob:
             predictor.features.load_state_dict(weights)
         return predictor
 
-    @property
+    @cached_property
     def recipe(self) -> Recipe:
         return recipe_for(self.requested, self.model.contract)
 
@@ -212,14 +212,8 @@ class AdaptationJob:
 
 def _with_recipe(settings: Settings) -> Settings:
     """With the book that holds its method."""
-    papers = [
-        name for name, table in Book.named(PAPERS).methods.items() if "labels_of" not in table and name != DEFAULT
-    ]
-    spellings = {name.replace("-", ""): name for name in [DEFAULT, *papers]} | {"deepcoral": "coral", "auto": DEFAULT}
-    method = settings.method or DEFAULT
-    method = require_among(
-        "method of adaptation", spellings.get(method.replace("-", "").lower(), method), [DEFAULT, *papers]
-    )
+    papers = {name: table for name, table in Book.named(PAPERS).methods.items() if "labels_of" not in table}
+    method = Book(name="adaptation", methods={DEFAULT: {}} | papers).method_named(settings.method)
     return settings.replaced(method=method, recipe=OURS if method == DEFAULT else PAPERS)
 
 
