@@ -173,8 +173,9 @@ def _resized(x: Tensor, side: int) -> Tensor:
     step = lengths[0].minimum(lengths[1]) / side
     for length in lengths:
         size = (length / step).round()
-        scale, places = length / size, torch.arange(x.shape[2])[:, None]
-        weights = (1 - (places + 0.5 - (_places(size.long()) + 0.5) * scale).abs() / scale.clip(min=1)).clip(min=0)
+        old, new = (it.double() + 0.5 for it in (torch.arange(x.shape[2]), _places(size.long())))  # pixels' centres
+        scale = length / size
+        weights = (1 - (old[:, None] - new * scale).abs() / scale.clip(min=1)).clip(min=0)
         x = x.double() @ ((weights / weights.sum(0) * PILLOW_STEPS).round() / PILLOW_STEPS)
         x = x.where(size == length, (x + 0.5).floor()).mT
     return x.float()

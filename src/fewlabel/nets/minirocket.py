@@ -55,7 +55,8 @@ class Dilation(nn.Module):
     def responses(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Half of the kernels over all of the time, and the other half where they lie wholly inside the signal."""
         length, reach = x.shape[-1], self.dilation * (TAPS // 2)
-        taps = functional.pad(x, (reach, reach)).unfold(-1, length, self.dilation)[..., :: self.stride].flatten(1, 2)
+        padded, firsts = functional.pad(x, (reach, reach)), range(0, 2 * reach + 1, self.dilation)
+        taps = torch.stack([padded[..., it : it + length : self.stride] for it in firsts], dim=2).flatten(1, 2)
         weight = self.weight.flatten(1)
         edge = self.edge(length)
         inside = taps[..., edge : taps.shape[-1] - edge]
