@@ -41,6 +41,9 @@ QUICK = fl.Settings(
     finetune_steps=24,
 )
 
+# For tests that do not need the networks to learn.
+BRIEF = QUICK.replaced(pretrain_steps=4, held_out_folds=1, scratch_steps=4, finetune_steps=4, rocket_features=84)
+
 
 def cli(*arguments, new_process=False):
     """Run the real command. A new process costs seconds of imports, so most tests do without."""

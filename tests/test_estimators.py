@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import sklearn
 import torch
-from helpers import QUICK, tones
+from helpers import BRIEF, tones
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -22,11 +22,10 @@ import fewlabel as fl
 from fewlabel.workflows import estimators
 from fewlabel.workflows.estimators_labels import Classes
 
-TINY = QUICK.replaced(pretrain_steps=4, held_out_folds=1, scratch_steps=4, finetune_steps=4, rocket_features=84)
 KIND, PEOPLE = np.arange(48) % 3, np.arange(48) // 6
 X, NEW, MORE = (tones(3 + 6 * KIND, seed, samples=48) for seed in range(3))
 Y = np.array(["none", "AF", "af"])[KIND]  # a sheet would read these otherwise
-OPTIONS = {"settings": TINY, "device": "cpu"}
+OPTIONS = {"settings": BRIEF, "device": "cpu"}
 
 
 def epochs_of(x, names=("Cz", "Iz", "EOG", "STI"), kinds=("eeg", "eeg", "eog", "stim"), event_id=None):
@@ -165,7 +164,7 @@ def test_all_labels_train_but_for_unusable_items_which_are_listed(jobs):
     holed = X.copy()
     holed[7] = np.nan
     with pytest.warns(UserWarning, match=r"such as X\[7\]"):
-        fitted = fl.Classifier(settings=TINY.replaced(folds=3)).fit(holed, Y, unlabelled=X[:5])
+        fitted = fl.Classifier(settings=BRIEF.replaced(folds=3)).fit(holed, Y, unlabelled=X[:5])
     assert fitted.left_out_[["array", "row"]].to_numpy().tolist() == [["X", 7]]
     assert (len(jobs[0].development.labelled), jobs[0].development.folded_by) == (47, "blocks of items")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, cli, tone_cohort, tones
+from helpers import BRIEF, cli, tone_cohort, tones
 from torch import nn
 
 import fewlabel as fl
@@ -20,7 +20,6 @@ from fewlabel.workflows.adaptation_job import _with_recipe
 from fewlabel.workflows.job import Job
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-TINY = QUICK.replaced(pretrain_steps=6, held_out_folds=1, scratch_steps=4, finetune_steps=4, rocket_features=84)
 NEW_METHODS = """
 from fewlabel.objectives.adaptation import SourceOnly
 from fewlabel.objectives.base import Pretraining
@@ -48,7 +47,7 @@ def _nothing_stays_registered(monkeypatch):
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda it: it.stem)
 def test_each_example_learns(path, monkeypatch):
-    monkeypatch.setitem(fl.Classifier.__init__.__kwdefaults__, "settings", TINY)  # steps, in the place of its minutes
+    monkeypatch.setitem(fl.Classifier.__init__.__kwdefaults__, "settings", BRIEF)  # steps, in the place of its minutes
     found = runpy.run_path(path)
     assert np.min(found.get("accuracy", found.get("scores"))) > 0.85
 
@@ -80,7 +79,7 @@ def flat(channels, samples):
 
 def test_a_saved_encoder_only_names_the_users_own_class(tmp_path):
     x = tones([3, 9, 20] * 8)
-    embedder = fl.Embedder(encoder=flat, settings=TINY).fit(x)
+    embedder = fl.Embedder(encoder=flat, settings=BRIEF).fit(x)
     embedder.save(tmp_path)
     BODIES.added.clear()
     with pytest.raises(fl.UserError, match=r"no network named 'flat'.*fewlabel\.register"):

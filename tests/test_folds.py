@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import QUICK, cli, page_text, quick_fit, tone_cohort, tones
+from helpers import BRIEF, cli, page_text, quick_fit, tone_cohort, tones
 from sklearn.metrics import f1_score
 
 import fewlabel as fl
@@ -15,7 +15,7 @@ from fewlabel.nets.image_encoder import ImageEncoder, Sight
 from fewlabel.workflows.job import Job
 from fewlabel.workflows.job_summary import census, describe
 
-AUTO = QUICK.model_copy(update={"folds": None, "held_out_folds": 1, "scratch_steps": 4, "finetune_steps": 4})
+AUTO = BRIEF.model_copy(update={"folds": None})
 LABEL = np.array(["low", "mid", "high"])[np.arange(60) % 3]
 
 
@@ -98,6 +98,7 @@ def test_its_encoder_may_score_the_labelled_patients_again_but_its_model_may_not
         fl.evaluate(run.folder, cohort, out=tmp_path, quiet=True)
 
 
+@pytest.mark.usefixtures("_no_examples")
 def test_labels_that_only_tell_people_apart_show_no_skill(tmp_path):
     rng = np.random.default_rng(0)
     pitch, label = rng.permutation(24) * 2 + 3, np.arange(24) % 2

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import QUICK, cli, page_text, quick_fit, tones
+from helpers import BRIEF, cli, page_text, quick_fit, tones
 from sklearn.linear_model import LogisticRegression
 
 import fewlabel as fl
 from fewlabel.core.books import shipped
 from fewlabel.models.recipes import Book
+from fewlabel.models.stored import weights_digest
 from fewlabel.objectives import ADAPTATION, PRETRAINING
 from fewlabel.objectives.byol import BYOL
 from fewlabel.objectives.simclr import SimCLR
@@ -32,6 +33,14 @@ def cohort(x=X, **columns):
 
 def pretrain(data, out, **options):
     return fl.pretrain(data, out=out, **{"epochs": 2, "batch_size": 16, "device": "cpu", "quiet": True} | options)
+
+
+def brief_fit(cohort, out, **options):
+    return quick_fit(cohort, out, **{"settings": BRIEF} | options)
+
+
+def split_after(encoder, cohort):
+    return Job.of(cohort, None, (), BRIEF, "cpu", {"encoder": encoder.folder}).split
 
 
 def patients_tested(run):
@@ -77,7 +86,7 @@ def test_after_views_of_two_kinds_batch_norm_describes_plain_windows(tmp_path):
     np.testing.assert_allclose(spreads[0].detach(), 1, atol=0.05)
 
 
-def test_the_commands_pretrain_on_several_folders_embed_and_fit(ecgs, quick_settings, tmp_path):
+def test_the_commands_pretrain_on_several_folders_embed_and_fit(ecgs, tmp_path):
     more = shutil.copytree(ecgs, tmp_path / "copy")
     arguments = ecgs, more, "--labels", ecgs / "labels.csv", "--epochs", 1, "--out", tmp_path / "encoder"
     done = cli("pretrain", *arguments)
@@ -94,7 +103,8 @@ def test_the_commands_pretrain_on_several_folders_embed_and_fit(ecgs, quick_sett
     np.testing.assert_array_equal(arrays["embedding"], np.stack(table["embedding"]))
     assert {"label", "patient", "split"} < set(table)
 
-    options = "--labels", ecgs / "labels.csv", "--settings", quick_settings, "--encoder", tmp_path / "encoder"
+    (settings := tmp_path / "brief.toml").write_text(BRIEF.to_toml())
+    options = "--labels", ecgs / "labels.csv", "--settings", settings, "--encoder", tmp_path / "encoder"
     assert cli("fit", ecgs, *options, "--out", tmp_path / "run").returncode == 0
     run = fl.Run(tmp_path / "run")
     assert "Pretraining" not in run.results["curves"]
@@ -114,7 +124,7 @@ def test_pretraining_depends_on_no_label_and_no_test_patient(tmp_path):
 
 
 def test_fit_inherits_the_encoders_split_whatever_its_own_seed(encoder, tmp_path, readable):
-    run = quick_fit(cohort(), tmp_path, encoder=encoder.folder, seed=7)
+    run = brief_fit(cohort(), tmp_path, encoder=encoder.folder, seed=7)
     assert patients_tested(run) == patients_tested(encoder) != set()
     assert "could not be checked" not in run.verdict
     shared = [encoder.report, encoder.folder / "results.json", encoder.folder / "encoder/encoder.json"]
@@ -125,20 +135,20 @@ def test_fit_inherits_the_encoders_split_whatever_its_own_seed(encoder, tmp_path
 def test_nobody_whom_the_encoder_saw_is_scored(encoder, tmp_path):
     fresh, split = tones(4 + 6 * KIND, seed=1), np.where(np.arange(120) < 60, "test", "train")
     unseen = patients_tested(encoder) & set(PATIENTS[:60])
-    same_people = quick_fit(cohort(fresh, split=split), tmp_path / "a", encoder=encoder.folder)
-    assert patients_tested(same_people) == unseen
-    assert same_people.results["data"]["left_out"] == {"seen by the encoder": 60 - 2 * len(unseen)}
+    same_people = split_after(encoder, cohort(fresh, split=split))
+    assert set(same_people.test.table["patient"]) == unseen
+    assert same_people.causes() == {"seen by the encoder": 60 - 2 * len(unseen)}
 
-    renamed = quick_fit(cohort(patient=np.char.add(PATIENTS, "x"), split=split), tmp_path / "b", encoder=encoder.folder)
-    assert patients_tested(renamed) == {f"{name}x" for name in unseen}
+    renamed = split_after(encoder, cohort(patient=np.char.add(PATIENTS, "x"), split=split))
+    assert set(renamed.test.table["patient"]) == {f"{name}x" for name in unseen}
 
-    others = quick_fit(cohort(fresh, split=split), tmp_path / "c", encoder=encoder.folder, other_people=True)
+    others = brief_fit(cohort(fresh, split=split), tmp_path / "c", encoder=encoder.folder, other_people=True)
     assert len(patients_tested(others)) == 30
     assert "could not be checked" in others.verdict
 
     # A run passes on whom it saw itself, too.
     strangers = np.char.add(PATIENTS, "x")
-    again = quick_fit(cohort(fresh, patient=strangers, split=split[::-1]), tmp_path / "d", encoder=others.folder)
+    again = brief_fit(cohort(fresh, patient=strangers, split=split[::-1]), tmp_path / "d", encoder=others.folder)
     assert again.results["test"] is None
     assert "whom the encoder has not seen" in again.verdict
 
@@ -149,7 +159,7 @@ def test_new_patients_fill_up_a_test_part_that_the_encoder_left_small(encoder, t
         np.where(known[:, None, None], X, tones(4 + 6 * KIND, 1)),
         np.where(known, PATIENTS, np.char.add(PATIENTS, "x")),
     )
-    test = Job.of(cohort(x, patient=patients), None, (), QUICK, "cpu", {"encoder": encoder.folder}).split.test.table
+    test = split_after(encoder, cohort(x, patient=patients)).test.table
     assert min(patients_tested(encoder)) in set(test["patient"])
     assert test["patient"].nunique() == pytest.approx(60 / 5, abs=1)
 
@@ -165,7 +175,7 @@ def test_file_names_are_not_patient_ids_that_other_folders_share(tmp_path):
     first = pretrain(tmp_path / "a", tmp_path / "first", labels=sheet, one_file_per_patient=True)
 
     def unchecked(visit, sheet, **options):
-        return Job.of(tmp_path / visit, sheet, (), QUICK, "cpu", {"encoder": first.folder, **options}).unchecked
+        return Job.of(tmp_path / visit, sheet, (), BRIEF, "cpu", {"encoder": first.folder, **options}).unchecked
 
     assert unchecked("a", sheet, one_file_per_patient=True) == ""
     assert unchecked("b", sheet.assign(patient=range(30))) == "patients"
@@ -175,16 +185,17 @@ def test_a_folder_with_an_encoders_name_is_not_passed_over_and_a_carried_plan_re
     monkeypatch.chdir(tmp_path)
     folder = shutil.copytree(encoder.folder, Path("tstcc"))
     with pytest.raises(fl.UserError, match=r"Write \./tstcc"):
-        quick_fit(cohort(), "run", encoder="tstcc")
-    first = quick_fit(cohort(), "a", encoder=folder)
-    again = quick_fit(cohort(), "b", encoder="./tstcc", settings="a/settings.toml")
+        brief_fit(cohort(), "run", encoder="tstcc")
+    untested = cohort(split=["train"] * 120)
+    first = brief_fit(untested, "a", encoder=folder)
+    again = brief_fit(untested, "b", encoder="./tstcc", settings="a/settings.toml")
     assert first.results["encoder"]["carried"]
-    assert first.results["test"] == again.results["test"]
+    assert weights_digest(first.model) == weights_digest(again.model)
 
 
 def test_an_encoder_without_its_private_list_works_and_the_report_says_what_is_unchecked(encoder, tmp_path):
     copy = shutil.copytree(encoder.folder / "encoder", tmp_path / "shared")
-    run = quick_fit(cohort(tones(8 + 12 * KIND, samples=512), rate=128), tmp_path / "run", encoder=copy)
+    run = brief_fit(cohort(tones(8 + 12 * KIND, samples=512), rate=128), tmp_path / "run", encoder=copy)
     assert (run.model.contract.rate, run.model.contract.samples) == (64, 256)
     assert "without its list of whom it saw" in run.verdict
     assert "never saw" not in run.verdict
@@ -192,9 +203,9 @@ def test_an_encoder_without_its_private_list_works_and_the_report_says_what_is_u
 
 def test_an_encoder_that_does_not_fit_the_data_is_refused(encoder, tmp_path):
     with pytest.raises(fl.UserError, match=r"The encoder takes Signal, 2 channels.*--channel-map"):
-        quick_fit(cohort(X[:, :1]), tmp_path / "run", encoder=encoder.folder)
+        brief_fit(cohort(X[:, :1]), tmp_path / "run", encoder=encoder.folder)
     with pytest.raises(fl.UserError, match="holds no encoder"):
-        quick_fit(cohort(), tmp_path / "run", encoder=tmp_path)
+        brief_fit(cohort(), tmp_path / "run", encoder=tmp_path)
     with pytest.raises(fl.UserError, match="holds only an encoder"):
         fl.predict(encoder.folder, cohort())
     with pytest.raises(fl.UserError, match="MAE hides patches"):
@@ -235,16 +246,16 @@ def test_a_collapsed_encoder_is_reported_and_never_used(tmp_path, monkeypatch):
     with pytest.raises(fl.UserError, match="collapsed"):
         fl.embed(tmp_path / "encoder", cohort())
 
-    run = quick_fit(cohort(), tmp_path / "run", settings=QUICK.replaced(pretrain_steps=90))
-    assert "the encoder collapsed" in run.verdict
+    run = brief_fit(cohort(), tmp_path / "run", settings=BRIEF.replaced(pretrain_steps=90))
+    assert "The encoder collapsed." in run.verdict
     assert set(run.results["candidates"]) == {"trees", "linear", "minirocket", "random_probe", "scratch"}
     assert run.results["test"]["macro_f1"]["value"] > 0.9
 
 
 @pytest.mark.parametrize("method", ["mae", "tstcc"])
 def test_fit_takes_another_method_and_the_users_own_views(method, tmp_path):
-    settings = QUICK.replaced(views={"transforms": {"neighbour": 0.5, "shift": 0.2}})
-    run = quick_fit(cohort(), tmp_path, settings=settings, method=method)
+    settings = BRIEF.replaced(views={"transforms": {"neighbour": 0.5, "shift": 0.2}})
+    run = brief_fit(cohort(split=["train"] * 120), tmp_path, settings=settings, method=method)
     assert run.results["encoder"]["views"] == "neighbour 0.5, shift 0.2"
     assert fl.Settings.read(tmp_path / "settings.toml").views == settings.views
     assert fl.load_encoder(tmp_path).manifest.method == method
