@@ -29,6 +29,7 @@ from fewlabel.workflows.adaptation_results import MIXED_ITEMS, results_of
 from fewlabel.workflows.compared import ScoringOptions
 from fewlabel.workflows.load import PathLike
 from fewlabel.workflows.output import Output, provenance
+from fewlabel.workflows.register import Builder
 from fewlabel.workflows.run import Run
 
 ENOUGH_LABELS_A_CLASS = 10  # of the target, for what never learnt from them to be dropped
@@ -36,7 +37,7 @@ MOST_ROCKET_FEATURES = 5000
 
 
 class AdaptOptions(ScoringOptions, total=False):
-    method: str | None
+    method: str | Builder | None
     minutes: float | None
 
 

@@ -25,9 +25,9 @@ def arrays_of(pieces: Sequence[Any], channels: Sequence[str] | None) -> dict[str
         raise UserError("These Epochs differ in their channels, rate or length. Join them with mne.concatenate_epochs.")
     bad = {name for it in pieces for name in it.info["bads"]}
     kinds = dict(zip(first.ch_names, first.get_channel_types(), strict=True))
-    names = [
-        require_among("channel", it, kinds) for it in channels or _usual(first, kinds) if channels or it not in bad
-    ]
+    if channels is None:
+        channels = [name for name in _usual(first, kinds) if name not in bad]
+    names = [require_among("channel", str(name), kinds) for name in channels]
     if not names:
         raise UserError("These Epochs have no good channel. Name some with channels=, or interpolate the bad ones.")
     picks = [first.ch_names.index(name) for name in names]
