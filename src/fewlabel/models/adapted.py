@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fewlabel.data.development import Development
-from fewlabel.data.picture import evenly
+from fewlabel.data.spacing import evenly
 from fewlabel.measure import metrics
 from fewlabel.measure.scores import Figures
 from fewlabel.models.adapter import Adapter
