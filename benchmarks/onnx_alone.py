@@ -45,7 +45,8 @@ def main(file, data, table, out):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", "0"))
     session, rows = onnxruntime.InferenceSession(file, options), list(csv.DictReader(table.open()))
-    rate = json.loads(session.get_modelmeta().custom_metadata_map["contract"])["rate"]
+    contract = json.loads(session.get_modelmeta().custom_metadata_map["contract"])
+    rate, side = contract["rate"], contract["samples"]
     first = session.get_outputs()[0].name
 
     def item(row):
@@ -53,8 +54,14 @@ def main(file, data, table, out):
         return (x[int(row["row"])] if "row" in row else x).astype(np.float32)
 
     def spans(own):
-        inputs = {"x": item(own[0])[None], "starts": np.array([round(float(it["start"]) * rate) for it in own])}
-        return session.run([f"window_{first}"], inputs)[0][0]
+        """A flat window is a gap, and each stretch between two goes in alone."""
+        x, starts = item(own[0]), np.array([round(float(it["start"]) * rate) for it in own])
+        blocks = x[:, : x.shape[1] // side * side].reshape(len(x), -1, side)
+        gaps, found = side * np.flatnonzero(~np.ptp(blocks, axis=2).any(0)), []
+        for begin, end in zip([0, *gaps + side], [*gaps, x.shape[1]], strict=True):
+            if len(inside := starts[(starts >= begin) & (starts < end)]):
+                found += session.run([f"window_{first}"], {"x": x[None, :, begin:end], "starts": inside - begin})
+        return np.hstack(found)[0]
 
     def wholes(own):
         return session.run([first], {"x": np.stack([item(it) for it in own])})[0]

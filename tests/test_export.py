@@ -179,7 +179,7 @@ def test_an_epoch_is_judged_with_its_neighbours_up_to_the_recordings_ends(tmp_pa
     assert_as_predicted(found, model.predict(cohort, timeline=False))
     assert_as_predicted(run(exported.file, night[None], starts=np.array([8400, 2100])), timeline.loc[[4, 1]], "window_")
     for outside in (-1, 10_501):
-        with pytest.raises(Exception, match="invalid index"):
+        with pytest.raises(Exception, match="out of data bounds"):
             run(exported.file, night[None], starts=np.array([outside]))
     np.save(tmp_path / "item.npy", night)
     assert np.array_equal(by_snippet(exported, monkeypatch), found["window_probabilities"][0])

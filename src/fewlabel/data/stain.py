@@ -25,7 +25,7 @@ def gains_for(density: Values, reference: Values) -> Values:
 
 
 def with_gains(values: Values, gains: Values) -> Values:
-    """`values` (..., 3) are floats from 0 to 255."""
+    """`values` are floats from 0 to 255."""
     return (256 * ((values + 1) / 256) ** gains - 1).round().clip(0, 255)
 
 

@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads it as it is imported
 
@@ -26,7 +26,7 @@ from fewlabel.core.errors import UserError
 from fewlabel.core.garbage import accumulating
 from fewlabel.core.progress import hushed
 from fewlabel.models.model import Model
-from fewlabel.models.whole import Judge, WholeSignal, whole_of
+from fewlabel.models.whole import Judged, Whole, WholeSignal, whole_of
 from fewlabel.nets.minirocket import MiniRocket
 
 PRODUCER, OPSET, IR_VERSION = "fewlabel", 18, 8
@@ -41,23 +41,43 @@ class _Input(NamedTuple):
     free: Iterable[int] = ()  # axes
 
 
+class _Judge(nn.Module):
+    """The body of the loop over windows."""
+
+    def __init__(self, whole: Whole) -> None:
+        super().__init__()
+        self.whole = whole
+
+    def forward(self, place: Tensor, shared: Tensor) -> Judged:
+        return self.whole.judge(place, shared)
+
+
 @accumulating()
 def graph_of(model: Model) -> ir.Model:
-    judge, contract = Judge(model), model.contract
-    window = torch.zeros(len(contract.channels), *[contract.samples + 2 * model.context] * (1 + contract.is_image))
+    whole, item = whole_of(model), examples(model, 1)[0]
+    calls: list[tuple[Tensor, ...]] = []
+
+    def noted(places: Tensor, shared: Tensor) -> Judged:
+        calls.append((places[0].clone(), shared.contiguous(), *(judged := whole.each(places, shared))))
+        return judged
+
+    whole.judging = noted
     with torch.no_grad():
-        shapes = [it.shape for it in judge(window)]
+        whole(item)
+    place, shared, *judged = calls[0]
 
-    def stand_in(windows: Tensor) -> Any:
-        stacked = [(windows.shape[0], *it) for it in shapes]
-        return torch.onnx.ops.symbolic_multi_out("::Scan", [windows], dtypes=[torch.float32] * 2, shapes=stacked)
+    def empty_loop(places: Tensor, shared: Tensor) -> Any:
+        stacked, kinds = [(places.shape[0], *it.shape[1:]) for it in judged], [it.dtype for it in judged]
+        return torch.onnx.ops.symbolic_multi_out("::Scan", [places, shared], dtypes=kinds, shapes=stacked)
 
-    whole = whole_of(model, stand_in)
-    given = [_Input(examples(model, 1)[0], whole.axes)]
+    whole.judging, given = empty_loop, [_Input(item, whole.axes)]
     if isinstance(whole, WholeSignal) and model.manifest.covers != "recording":
         given.append(_Input(torch.arange(3), free=[0]))
-    (inner, _), (outer, names) = _traced(judge, _Input(window)), _traced(whole, *given)
+    outer, names = _traced(whole, *given)
+    inner, _ = _traced(_Judge(whole), _Input(place), _Input(shared, range(1, shared.ndim)))
     (loop,) = (node for node in outer if node.op_type == "Scan")
+    inner.inputs.pop().replace_all_uses_with(cast(ir.Value, loop.inputs[1]))
+    loop.resize_inputs(1)
     loop.attributes.update({it.name: it for it in ir.convenience.convert_attributes(_looping(inner))})
     return _tidied(_over_items(outer, whole.axes, names))
 
@@ -101,7 +121,7 @@ def checked(content: bytes, model: Model) -> float:
     They are the raw ones, since a sure answer hides an error. Of three `examples` the median counts: on noise, rounding
     can decide where a heartbeat is.
     """
-    x, whole, options = examples(model, 3), whole_of(model, Judge(model).each), onnxruntime.SessionOptions()
+    x, whole, options = examples(model, 3), whole_of(model), onnxruntime.SessionOptions()
     name = "probabilities" if model.task.kind == "mask" else "raw"
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])

@@ -1,8 +1,4 @@
-"""All that `predict` does with one item, as modules of tensors alone, which can be exported.
-
-A `Judge` answers for one window. The `Whole` of a signal, a patch or a slide cuts it into windows, and puts their
-answers together.
-"""
+"""All that `predict` does with one item, as a module of tensors alone, which can be exported."""
 
 from collections.abc import Callable
 
@@ -21,38 +17,35 @@ from fewlabel.nets.attention import pooled
 PILLOW_STEPS = 2**22  # of its filter's weights, whose rounding decides the ties
 
 Outputs = dict[str, Tensor]
-# What a judge gives for each of some windows, stacked.
-Judging = Callable[[Tensor], tuple[Tensor, Tensor]]
-
-
-class Judge(nn.Module):
-    """One window (channels, *space), with its context, to the model's raw outputs and to how unfamiliar it is.
-
-    Where tiles are pooled, the first are each member's: (members, outputs + 1).
-    """
-
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, window: Tensor) -> tuple[Tensor, Tensor]:
-        model, x = self.model, window[None]
-        return torch.cat(model.each(x)) if model.pooling else model.raw(x)[0], model.gauge(model.narrowed(x))[0, 0]
-
-    def each(self, windows: Tensor) -> tuple[Tensor, Tensor]:
-        raw, distances = zip(*map(self, windows), strict=True)
-        return torch.stack(raw), torch.stack(distances)
+Judged = tuple[Tensor, Tensor]
 
 
 class Whole(nn.Module):
-    """One item to named outputs. `axes` has the names of the item's free axes, by position."""
+    """One item to named outputs. `axes` has the names of the item's free axes, by position.
+
+    It lists the places of the item's windows, has each one judged, and puts the answers together. A window is cut only
+    when its turn comes, from its place and from what they all share. An exporter puts its own loop in `judging`.
+    """
 
     axes: dict[int, str]
 
-    def __init__(self, model: Model, judging: Judging) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model, self.judging = model, judging
-        self.side, self.context = model.contract.samples, model.context
+        self.model, self.side = model, model.contract.samples
+        self.judging: Callable[[Tensor, Tensor], Judged] = self.each
+
+    def window(self, place: Tensor, shared: Tensor) -> Tensor:
+        """(channels, *space), with its context."""
+        raise NotImplementedError
+
+    def judge(self, place: Tensor, shared: Tensor) -> Judged:
+        """A window's raw outputs, and how unfamiliar it is. Where tiles are pooled, the first are each member's."""
+        model, x = self.model, self.window(place, shared)[None]
+        return torch.cat(model.each(x)) if model.pooling else model.raw(x)[0], model.gauge(model.narrowed(x))[0, 0]
+
+    def each(self, places: Tensor, shared: Tensor) -> Judged:
+        raw, distances = zip(*(self.judge(it, shared) for it in places), strict=True)
+        return torch.stack(raw), torch.stack(distances)
 
     def of_item(self, raw: Tensor, distance: Tensor) -> Outputs:
         return self.named(raw, distance) | {"raw": raw}
@@ -71,15 +64,18 @@ class WholeSignal(Whole):
     axes = {1: "time"}
 
     def forward(self, x: Tensor, starts: Tensor | None = None) -> Outputs:
-        length, firsts = x.shape[1], _starts(x.shape[1], self.side, spare=SIGNAL_SPARE)
+        firsts = _starts(x.shape[1], self.side, spare=SIGNAL_SPARE)
         if starts is not None:
             firsts = torch.cat([starts, firsts[(_scalar(starts.shape[0]) == 0).expand_as(firsts)]])
-        firsts = firsts.where(firsts >= 0, length)[:, None]  # an error, rather than a count from the end
-        # Where the item ends, a window is repeated to fill itself and its context.
-        steps = torch.arange(-self.context, self.side + self.context)
-        wanted, repeated = firsts + steps, firsts + steps % _scalar(length).clip(max=self.side)
-        raw, distances = self.judging(x[:, wanted.where((wanted >= 0) & (wanted < length), repeated)].transpose(0, 1))
+        # A negative start becomes an error, rather than a count from the end.
+        raw, distances = self.judging(firsts.where(firsts >= 0, x.shape[1]), x)
         return self.of_item(raw.mean(0), distances.mean()) | self.named(raw, distances, "window_")
+
+    def window(self, first: Tensor, x: Tensor) -> Tensor:
+        """Where the item ends, the window is repeated to fill itself and its context."""
+        length, steps = _scalar(x.shape[1]), torch.arange(-self.model.context, self.side + self.model.context)
+        wanted, repeated = first + steps, first + steps % length.clip(max=self.side)
+        return x.index_select(1, wanted.where((wanted >= 0) & (wanted < length), repeated))
 
 
 class WholePatch(Whole):
@@ -88,32 +84,39 @@ class WholePatch(Whole):
     axes = {1: "height", 2: "width"}
 
     def forward(self, x: Tensor) -> Outputs:
-        if side := self.model.contract.side:
-            x = _resized(x, side)
-        x = _restained(x, x, self.model.contract.stain)
-        raw, distances = self.judging(_windows(x, *self.spans(x, spare=PATCH_SPARE)))
+        x = _resized(x, side) if (side := self.model.contract.side) else x
+        raw, distances = self.over(x, *(_starts(it, self.side, spare=PATCH_SPARE) for it in x.shape[1:]))
         return self.of_item(raw.mean(0), _evenly(distances, GAUGED_TILES).mean())
 
-    def spans(self, x: Tensor, overlap: int = 0, spare: float = 0.0) -> list[Tensor]:
-        """The rows that each row of windows covers, (windows, side); then the same for columns."""
-        return [_starts(it, self.side, overlap, spare)[:, None] + torch.arange(self.side) for it in x.shape[1:]]
+    def over(self, x: Tensor, tops: Tensor, lefts: Tensor) -> Judged:
+        """The windows with those edges, row by row."""
+        corners = torch.stack(torch.broadcast_tensors(tops[:, None], lefts), -1).flatten(0, 1)
+        stain = self.model.contract.stain
+        return self.judging(corners, _restained(x, _gains(x, stain)) if stain else x)
+
+    def window(self, corner: Tensor, x: Tensor) -> Tensor:
+        """An image that is too small is mirrored to fill it."""
+        for axis in (1, 2):
+            folded = (corner[axis - 1] + torch.arange(self.side)) % (twice := 2 * _scalar(x.shape[axis]))
+            x = x.index_select(axis, folded.minimum(twice - 1 - folded))
+        return x
 
 
 class WholeMask(WholePatch):
     def forward(self, x: Tensor) -> Outputs:
-        x = _restained(x, x, self.model.contract.stain)
-        rows, columns = self.spans(x, overlap(self.side))
-        raw, distances = self.judging(_windows(x, rows, columns))
-        grid = raw.unflatten(0, (rows.shape[0], columns.shape[0])).permute(4, 0, 2, 1, 3).flatten(3).flatten(1, 2)
-        raw = (self._shares(rows, x.shape[1]) @ grid @ self._shares(columns, x.shape[2]).T).movedim(0, -1)
+        tops, lefts = (_starts(it, self.side, overlap(self.side)) for it in x.shape[1:])
+        raw, distances = self.over(x, tops, lefts)
+        grid = raw.unflatten(0, (tops.shape[0], lefts.shape[0])).permute(4, 0, 2, 1, 3).flatten(3).flatten(1, 2)
+        raw = (self._shares(tops, x.shape[1]) @ grid @ self._shares(lefts, x.shape[2]).T).movedim(0, -1)
         return {
             "mask": self.model.mask_of(raw)[..., 0].to(torch.uint8),
             "probabilities": activate(self.model.task, raw).movedim(-1, 0),
             "unfamiliar": _evenly(distances, GAUGED_TILES).mean(),
         }
 
-    def _shares(self, spans: Tensor, length: int) -> Tensor:
+    def _shares(self, firsts: Tensor, length: int) -> Tensor:
         """(length, windows * side): how much each line of each window counts for each line of the image."""
+        spans = firsts[:, None] + torch.arange(self.side)
         weights = ((torch.arange(length)[:, None, None] == spans) * ramp(self.side)).flatten(1)
         return weights / weights.sum(1, keepdim=True)
 
@@ -124,18 +127,21 @@ class WholeSlide(Whole):
     axes = {0: "tiles"}
 
     def forward(self, x: Tensor) -> Outputs:
-        model = self.model
-        judged, distances = self.judging(_restained(x, _evenly(x, TRIED_TILES), model.contract.stain))
+        model, stain = self.model, self.model.contract.stain
+        judged, distances = self.judging(x, _gains(_evenly(x, TRIED_TILES), stain) if stain else torch.ones(3))
         members, bag = judged.unbind(1), torch.zeros_like(distances, dtype=torch.long)
         raw = model.blend([pooled(it, bag, 1)[0] for it in members])
         found = self.of_item(raw, _evenly(distances, GAUGED_TILES).mean())
         found |= self.named(model.blend([it[:, :-1] for it in members]), distances, "tile_")
         return found | {"attention": model.attention(members, bag, 1)}
 
+    def window(self, tile: Tensor, gains: Tensor) -> Tensor:
+        return _restained(tile, gains) if self.model.contract.stain else tile
 
-def whole_of(model: Model, judging: Judging) -> Whole:
+
+def whole_of(model: Model) -> Whole:
     images = WholeSlide if model.pooling else WholeMask if model.task.kind == "mask" else WholePatch
-    return (images if model.contract.is_image else WholeSignal)(model, judging)
+    return (images if model.contract.is_image else WholeSignal)(model)
 
 
 def _scalar(size: int) -> Tensor:
@@ -159,14 +165,6 @@ def _evenly(x: Tensor, most: int) -> Tensor:
     return x[_places(kept) * x.shape[0] // kept]
 
 
-def _windows(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """(windows, 3, side, side), row by row. An image that is too small is mirrored to fill them."""
-    for axis, spans in ((2, columns), (1, rows)):
-        folded = spans % (twice := 2 * _scalar(x.shape[axis]))
-        x = x.index_select(axis, folded.minimum(twice - 1 - folded).flatten()).unflatten(axis, spans.shape)
-    return x.permute(1, 3, 0, 2, 4).flatten(0, 1)
-
-
 def _resized(x: Tensor, side: int) -> Tensor:
     """To a short `side`, as Pillow's bilinear filter does it: across, then down, each time to whole values."""
     lengths = [_scalar(it).double() for it in (x.shape[2], x.shape[1])]
@@ -181,10 +179,11 @@ def _resized(x: Tensor, side: int) -> Tensor:
     return x.float()
 
 
-def _restained(x: Tensor, measured: Tensor, reference: tuple[float, ...] | None) -> Tensor:
-    """Images (..., 3, height, width), with the gains that bring the `measured` ones to the reference."""
-    if not reference:
-        return x
-    density = torch.from_numpy(DENSITY)[measured.movedim(-3, -1).reshape(-1, 3).long()]
-    gains = gains_for(density, torch.tensor(reference, dtype=torch.float64))
-    return with_gains(x.movedim(-3, -1), gains.float()).movedim(-1, -3)
+def _gains(x: Tensor, reference: tuple[float, ...]) -> Tensor:
+    """For the stain of images (..., 3, height, width)."""
+    density = torch.from_numpy(DENSITY)[x.movedim(-3, -1).reshape(-1, 3).long()]
+    return gains_for(density, torch.tensor(reference, dtype=torch.float64)).float()
+
+
+def _restained(x: Tensor, gains: Tensor) -> Tensor:
+    return with_gains(x, gains[:, None, None])

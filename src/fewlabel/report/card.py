@@ -91,7 +91,8 @@ def _signal_inputs(model: Model) -> dict[str, str]:
     contract, samples = model.contract, model.contract.samples
     rate = f"at {contract.rate:g} Hz" if contract.rate else "at the rate of the training data"
     x = (
-        f"Recordings in the contract's channels, order and units, {rate}, without gaps or NaN. Do not scale them. "
+        f"Recordings in the contract's channels, order and units, {rate}, without NaN. Do not scale them. "
+        "Cut them at gaps, and where the sensor was off and they are flat. "
         f"One longer than a window of {samples} samples is covered by evenly spaced windows, and gets one answer for "
         f"them all. For a timeline, trim it to a multiple of {samples} and read the window outputs. A shorter one is "
         "repeated to fill a window, of which it should have half at least."
