@@ -41,9 +41,7 @@ def test_a_runs_pages_are_readable(ecg_run, readable):
 @pytest.mark.parametrize(
     ("flaw", "fault"),
     [
-        ('<img src="missing.png">', "an image is broken"),
         ("<script>1</script>", "console: "),
-        ('<meta http-equiv="refresh" content="0; other.html">', "request: "),
         ('<p style="width: 400px">x', "screen: wider than the page"),
         ('<div class="wide"><p style="width: 700px">x', "print: a table is cut off"),
         ("<style>.panels img { width: 12rem }</style>", "screen: small text: Step"),
@@ -56,6 +54,11 @@ def test_a_runs_pages_are_readable(ecg_run, readable):
 def test_the_browser_finds_a_planted_flaw(flaw, fault, tone_run, browser, tmp_path):
     (page := tmp_path / "page.html").write_text(tone_run.report.read_text().replace("</body>", flaw))
     assert any(fault in it for it in faults(browser(), page))
+
+
+def test_the_browser_finds_a_request_and_a_broken_image(browser, tmp_path):
+    (page := tmp_path / "page.html").write_text('<img src="missing.png">')
+    assert {f"request: {tmp_path.as_uri()}/missing.png", "screen: an image is broken"} <= set(faults(browser(), page))
 
 
 def test_the_browser_finds_lines_that_differ_by_colour_alone(browser, tmp_path, monkeypatch):
