@@ -25,7 +25,7 @@ from fewlabel.report.study import Section
 from fewlabel.report.timelines import timelines, write_timelines
 from fewlabel.report.wording import interval
 
-NAMES = tuple(f"Incomplete right bundle branch block with left anterior hemiblock, type_{it:02}" for it in range(70))
+NAMES = tuple(f"Incomplete right_bundle_branch_block_with_left_anterior_hemiblock, type {it:02}" for it in range(70))
 
 
 def ink(strip):
@@ -92,7 +92,7 @@ def test_seventy_long_names_make_a_small_readable_page(task, tone_run, tmp_path,
     results = tone_run.results | {"task": task, "thresholds": dict.fromkeys(NAMES, 0.5)}
     results["classes"] = scores.by_class(NAMES, answers, Bootstrap(np.arange(350) % 10))
     results["confusion"] = (truth.T @ chosen).astype(int).tolist()
-    groups = [{"name": f"Hospital {it}", "patients": 9, "shares": [0.1] * 70} for it in range(12)]
+    groups = [{"name": f"Universitätsklinikum {it}", "patients": 9, "shares": [0.1] * 70} for it in range(12)]
     results["domains"] = [{"column": "site", "groups": groups, "labels": results["classes"], "given_away": []}]
     if task == "multilabel":
         del results["confusion"]
@@ -149,7 +149,7 @@ def test_an_interval_has_the_places_that_matter(low, high, sign, text):
 
 @pytest.mark.parametrize(("metric", "gain"), [("mae", (-2, -3, 1)), ("dice", (2, -1, 3))])
 def test_a_change_is_told_the_way_that_the_score_went(metric, gain):
-    text = "rises from 3.000 to 5.000, by 2.000 (95% interval -1.000 to 3.000)"
+    text = "rises from 3.000 to 5.000, by 2.000 (95% interval -1.000 to +3.000)"
     before, after = ({"test": {metric: {"value": it}}, "patients": 9} for it in (3, 5))
     measured = {"before": before, "after": after, "outcome": "no clear difference", "within_patient": False}
     measured["gain"] = {metric: dict(zip(("value", "low", "high"), gain, strict=True))}

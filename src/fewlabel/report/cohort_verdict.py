@@ -4,9 +4,18 @@ import math
 
 from fewlabel.core.errors import some
 from fewlabel.data.patients import FEW_PATIENTS
-from fewlabel.measure.bootstrap import Estimate
 from fewlabel.measure.scores import Figures
-from fewlabel.report.wording import METRIC_NAMES, ONE_FILE_EACH, Finding, Tone, number, people, sentences, with_interval
+from fewlabel.report.wording import (
+    METRIC_NAMES,
+    ONE_FILE_EACH,
+    Finding,
+    Tone,
+    number,
+    people,
+    sentences,
+    size_of,
+    with_interval,
+)
 
 ELSEWHERE = "Will it hold at another hospital?"
 UNCHECKED = {
@@ -105,16 +114,11 @@ def _outside(results: Figures) -> Finding:
 
 
 def _change(metric: str, first: Figures, second: Figures, difference: Figures) -> str:
-    """The `difference` may be a drop or a gain. It is turned to the way that the score went."""
     name, before, after = METRIC_NAMES[metric], first[metric]["value"], second[metric]["value"]
     if before is None or after is None:
         return f"{name} cannot be worked out"
-    size: Estimate = difference[metric]
-    if (value := size["value"] or 0) < 0:
-        low, high = (None if it is None else -it for it in (size["high"], size["low"]))
-        size = {"value": -value, "low": low, "high": high}
     verb = "rises" if after > before else "falls" if after < before else "goes"
-    return f"{name} {verb} from {number(before)} to {number(after)}, by {with_interval(size)}"
+    return f"{name} {verb} from {number(before)} to {number(after)}, by {size_of(difference[metric])}"
 
 
 def _drop(question: str, drop: Figures | None, metric: str) -> Finding:
@@ -155,7 +159,8 @@ def _shift(shift: Figures, second: str, first: str) -> list[Finding]:
     )
     if shift["outcome"] == "too few patients":
         detail = "It takes five a side to tell a difference between cohorts from one between people."
-        return [Finding(question, "There are too few patients to tell.", sentences(detail, overlap), "neutral"), how]
+        headline = "There are too few patients to tell whether the cohorts differ."
+        return [Finding(question, headline, sentences(detail, overlap), "neutral"), how]
     detail = sentences(
         f"From the data alone, a patient's cohort can be told with an AUROC of {with_interval(shift['auroc'])}, "
         f"where 0.5 is a coin toss (p = {shift['p']:.3f}).",

@@ -70,7 +70,7 @@ def scatter(axes: Axes, groups: Sequence[ArrayLike], names: Sequence[str] = ()) 
     """A map of groups of places, each (points, 2)."""
     for index, places in enumerate(groups):
         style = look(index, names[index] if names else None)
-        axes.plot(*np.transpose(places), linestyle="", markeredgewidth=0.7, **style)
+        axes.plot(*np.transpose(places), linestyle="", **style)
     axes.set(xticks=[], yticks=[], position=(0.01, 0.03, 0.98, 0.96))
     axes.spines[:].set_visible(True)
 

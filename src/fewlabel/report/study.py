@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from fewlabel.core.errors import counted
 from fewlabel.measure.scores import Figures
 from fewlabel.measure.tidy import ALL_PAIRS, AXES
 from fewlabel.report.study_axes import SETS, label, labels, varied_in
@@ -129,7 +130,7 @@ def _finding(title: str, scores: pd.DataFrame, varied: list[str], metric: str) -
     if gains.empty:
         return Finding(title, "No pretrained run has a control to compare with.", detail, "neutral")
     best = scores.loc[gains.idxmax()]
-    headline = f"Pretraining scored better than its control in {gains.gt(0).sum()} of {len(gains)} settings."
+    headline = f"Pretraining scored better than its control in {gains.gt(0).sum()} of {counted(len(gains), 'setting')}."
     detail += f" The largest gain is {number(gains.max(), '+')} ({label(best, varied)})"
     detail += f", and the smallest {number(gains.min(), '+')}." if len(gains) > 1 else "."
     detail += " These are means over seeds, not tests of significance."

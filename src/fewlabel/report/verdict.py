@@ -4,7 +4,17 @@ from fewlabel.core.errors import counted, some
 from fewlabel.data.patients import FEW_PATIENTS
 from fewlabel.measure.bootstrap import Estimate
 from fewlabel.measure.scores import Figures
-from fewlabel.report.wording import METRIC_NAMES, ONE_FILE_EACH, Finding, Tone, number, people, sentences, with_interval
+from fewlabel.report.wording import (
+    METRIC_NAMES,
+    ONE_FILE_EACH,
+    Finding,
+    Tone,
+    number,
+    people,
+    sentences,
+    size_of,
+    with_interval,
+)
 
 MEANINGS = {
     "macro_auroc": "AUROC is the chance that an item with a label is ranked above one without it, averaged over "
@@ -70,7 +80,7 @@ def quality(results: Figures) -> Finding:
         MEANINGS[metric],
         metric != "macro_auroc" and f"Giving everyone the same answer scores {number(results['constant'][metric])}.",
         "kappa" in results["test"] and f"Cohen's kappa is {number(results['test']['kappa']['value'])}.",
-        folds and f"That pools {folds} folds. The model itself was then trained the same way, on everyone.",
+        folds and f"The score pools {folds} folds. The model itself was then trained the same way, on everyone.",
         data["in_one_fold"]
         and f"All who have {some(data['in_one_fold'])} are in one fold, which could not learn it. That lowers the "
         "score.",
@@ -89,7 +99,7 @@ def quality(results: Figures) -> Finding:
 def trust(results: Figures) -> list[Finding]:
     if not (figures := results.get("calibration")):
         return []
-    outcome = figures["outcome"]
+    outcome, excess = figures["outcome"], figures["overconfidence"]
     headline = {
         "about right": "On the whole, it is as sure as it should be.",
         "too sure": "It is too sure of its answers.",
@@ -97,8 +107,8 @@ def trust(results: Figures) -> list[Finding]:
         "too few patients": "There are too few test patients to tell whether its probabilities hold.",
     }[outcome]
     detail = (
-        "The probability that it gives its answers, less the share that are right, is "
-        f"{with_interval(figures['overconfidence'], '+')}. That holds only where the classes are as common as here."
+        f"The mean probability that it gives its answers is {'below' if excess['value'] < 0 else 'above'} the share of "
+        f"them that are right, by {size_of(excess)}. That holds only where the classes are as common as here."
     )
     tone: Tone = "good" if outcome == "about right" else "warning" if outcome == "too sure" else "neutral"
     return [Finding("Can its probabilities be taken at face value?", headline, detail, tone)]
@@ -121,7 +131,7 @@ def helped(results: Figures) -> Finding:
     detail = (
         f"The model scores {number(results['test'][results['metric']]['value'])}; "
         f"{'the best blend' if baseline is results['baseline'] else 'a candidate'} that uses no unlabelled data scores "
-        f"{number(baseline['test']['value'])}. {_gained('On the same patients, the model', comparison['difference'])}"
+        f"{number(baseline['test']['value'])}. {_gained('On the same patients, pretraining', comparison['difference'])}"
     )
     if comparison["outcome"] == "better" and any(
         it["hurried"] and not it["pretrained"] for it in results["candidates"].values()
@@ -152,8 +162,9 @@ def more_labels(results: Figures) -> list[Finding]:
 
 
 def _gained(what: str, gain: Estimate) -> str:
-    nothing = all(number(it) == number(0) for it in (gain["value"], gain["low"], gain["high"]))
-    return f"{what} made no difference." if nothing else f"{what} gained {with_interval(gain, '+')}."
+    if all(number(it) == number(0) for it in (gain["value"], gain["low"], gain["high"])):
+        return f"{what} made no difference."
+    return f"{what} {'lost' if (gain['value'] or 0) < 0 else 'gained'} {size_of(gain)}."
 
 
 def _roughly(count: int) -> str:

@@ -57,8 +57,17 @@ def interval(estimate: Estimate, sign: str = "") -> str:
 
 
 def with_interval(estimate: Estimate, sign: str = "") -> str:
+    """The `sign` is for the ends."""
     span = f" (95% interval {interval(estimate, sign)})" if estimate["low"] is not None else ""
-    return number(estimate["value"], sign) + span
+    return number(estimate["value"]) + span
+
+
+def size_of(difference: Estimate) -> str:
+    """Without its sign, for a sentence whose verb gives that. The interval is turned with it."""
+    if (value := difference["value"] or 0) >= 0:
+        return with_interval(difference, "+")
+    low, high = (None if it is None else -it for it in (difference["high"], difference["low"]))
+    return with_interval({"value": -value, "low": low, "high": high}, "+")
 
 
 def people(count: int) -> str:
