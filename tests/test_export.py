@@ -27,6 +27,7 @@ from fewlabel.models.model import Manifest, Member, Model
 from fewlabel.models.predictor import Architecture, Predictor
 from fewlabel.models.trees import grow
 from fewlabel.models.weights import random_start
+from fewlabel.nets.fourier import power_spectrum
 from fewlabel.nets.image_encoder import Sight
 
 STORED = Path(__file__).with_name("stored") / "1"  # trees, a linear model, MiniRocket, median beats and a network
@@ -163,6 +164,13 @@ def test_a_file_that_answers_otherwise_is_not_written_even_where_the_model_is_su
     with pytest.raises(fl.UserError, match=r"answers differ by .* nothing was written"):
         fl.export(model, out=tmp_path / "model.onnx", quiet=True)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("samples", [9, 13, 35, 1000, 1031, 48 * 48])
+def test_the_exported_spectrum_is_numpys(samples, monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
+    x = tones([2, 3], samples=samples)
+    np.testing.assert_allclose(power_spectrum(torch.from_numpy(x)), abs(np.fft.rfft(x)) ** 2, rtol=1e-3, atol=1e-3)
 
 
 def test_an_epoch_is_judged_with_its_neighbours_up_to_the_recordings_ends(tmp_path, monkeypatch):

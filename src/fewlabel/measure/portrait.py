@@ -14,6 +14,7 @@ from fewlabel.core.tensors import read_tensors, write_tensors
 from fewlabel.data.part import Part
 from fewlabel.data.windows import Rows, Windows
 from fewlabel.measure.metrics import Array
+from fewlabel.nets.fourier import power_spectrum
 
 MOST_WINDOWS = 1000
 BAND_EDGES = np.array([0, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1])  # as shares of half the sampling rate
@@ -75,7 +76,7 @@ def described(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor
     scaled = (
         (x - level[..., None]) / amplitude[..., None].clamp(min=1e-20) * torch.hann_window(x.shape[-1], device=x.device)
     )
-    power = torch.fft.rfft(scaled).abs().square().sum(1)
-    band = np.searchsorted(BAND_EDGES[1:-1], np.linspace(0, 1, power.shape[1]))
-    bands = power.new_zeros(len(x), len(BAND_EDGES) - 1).index_add_(1, torch.from_numpy(band).to(x.device), power)
+    power = power_spectrum(scaled).sum(1)
+    edges = np.searchsorted(np.linspace(0, 1, power.shape[1]), BAND_EDGES[1:-1], "right")
+    bands = torch.stack([it.sum(1) for it in power.tensor_split(edges.tolist(), 1)], 1)
     return level, amplitude, bands / bands.sum(1, keepdim=True).clamp(min=1e-20)
