@@ -149,7 +149,7 @@ def test_an_interval_has_the_places_that_matter(low, high, sign, text):
 
 @pytest.mark.parametrize(("metric", "gain"), [("mae", (-2, -3, 1)), ("dice", (2, -1, 3))])
 def test_a_change_is_told_the_way_that_the_score_went(metric, gain):
-    text = "rises from 3.000 to 5.000, by 2.000 (95% interval -1.000 to +3.000)"
+    text = "rises from 3.000 to 5.000, by 2.000 (95% interval -1.000 to 3.000)"
     before, after = ({"test": {metric: {"value": it}}, "patients": 9} for it in (3, 5))
     measured = {"before": before, "after": after, "outcome": "no clear difference", "within_patient": False}
     measured["gain"] = {metric: dict(zip(("value", "low", "high"), gain, strict=True))}

@@ -13,7 +13,7 @@ from fewlabel.report.study import Section
 from fewlabel.report.study_axes import SETS, labels
 from fewlabel.report.wording import METRIC_NAMES
 
-MOST_PANELS, MOST_LINES = 24, 7
+MOST_PANELS, MOST_LINES, MOST_MARKERS = 24, 7, 10
 
 Line = Callable[[Axes, pd.DataFrame, dict[str, Any]], None]
 
@@ -37,7 +37,7 @@ def label_efficiency(section: Section) -> dict[str, str]:
 def convergence(section: Section) -> dict[str, str]:
     def line(axes: Axes, rows: pd.DataFrame, style: dict[str, Any]) -> None:
         points = pd.DataFrame([point for curve in rows["curve"] for point in curve])
-        axes.plot(points.groupby(0)[1].mean(), markevery=0.15, **style)
+        _curve(axes, points.groupby(0)[1].mean(), style)
         axes.set(xlabel="Epoch", ylabel="Validation score")
 
     runs = pd.DataFrame([it for it in section.grid["curves"] if it["curve"]])
@@ -46,12 +46,16 @@ def convergence(section: Section) -> dict[str, str]:
 
 def pretraining(section: Section) -> dict[str, str]:
     def line(axes: Axes, rows: pd.DataFrame, style: dict[str, Any]) -> None:
-        axes.plot(rows["losses"].iloc[0]["step"], rows["losses"].iloc[0]["loss"], markevery=0.15, **style)
+        _curve(axes, pd.Series(rows["losses"].iloc[0]["loss"], rows["losses"].iloc[0]["step"]), style)
         axes.set(xlabel="Step", ylabel="Pretraining loss")
 
     runs = pd.DataFrame([it for it in section.grid["curves"] if it["losses"]])
     others = [axis for axis in section.varied if axis not in ("test_on", "protocol", "label_fraction")]
     return _panels(runs, others, ["data", "method", "encoder"], line)
+
+
+def _curve(axes: Axes, values: pd.Series, style: dict[str, Any]) -> None:
+    axes.plot(values, markevery=1 + len(values) // MOST_MARKERS, **style)
 
 
 def _panels(rows: pd.DataFrame, varied: Sequence[str], by_panel: Sequence[str], line: Line) -> dict[str, str]:

@@ -49,7 +49,7 @@ def number(value: float | None, sign: str = "", beside: float = 0) -> str:
 
 
 def interval(estimate: Estimate, sign: str = "") -> str:
-    """With a `sign` it is of a difference, whose ends must show which side of zero they are on."""
+    """`sign` is "+" or "-", as in a format, for a difference: its ends must show which side of zero they are on."""
     low, high = estimate["low"], estimate["high"]
     if low is None or high is None:
         return "no interval"
@@ -65,9 +65,9 @@ def with_interval(estimate: Estimate, sign: str = "") -> str:
 def size_of(difference: Estimate) -> str:
     """Without its sign, for a sentence whose verb gives that. The interval is turned with it."""
     if (value := difference["value"] or 0) >= 0:
-        return with_interval(difference, "+")
+        return with_interval(difference, "-")
     low, high = (None if it is None else -it for it in (difference["high"], difference["low"]))
-    return with_interval({"value": -value, "low": low, "high": high}, "+")
+    return with_interval({"value": -value, "low": low, "high": high}, "-")
 
 
 def people(count: int) -> str:
