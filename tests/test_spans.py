@@ -91,6 +91,8 @@ def test_records_of_unequal_length_lose_their_padding(tmp_path):
     part, _, windows = decoded(fl.load(tmp_path))
     assert [it.samples for it in part.signals] == [20, 45, 20]
     assert windows.samples == 20
+    sheet = pd.DataFrame({"row": range(3), "split": ["test", "train", "test"]})
+    assert contract_for([fl.load(tmp_path, sheet)], fl.Settings()).samples == 45
 
 
 @pytest.mark.parametrize(

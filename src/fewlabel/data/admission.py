@@ -88,7 +88,8 @@ def contract_for(cohorts: Sequence[Cohort], settings: Settings, inherited: Inher
         require_most_usable(cohort.table)
         table = cohort.table[cohort.table["problem"].eq("") & cohort.table["split"].ne("test")]
         listings, records = cohort.stated(), table.drop_duplicates(["listing", "row"])
-        headers += [header for index in records["listing"].tolist() if (header := listings[index].header)]
+        places = zip(records["listing"].tolist(), records["row"].fillna(0).tolist(), strict=True)
+        headers += [header.of_record(row) for index, row in places if (header := listings[index].header)]
         spans += (table["end"] - table["start"])[table["label"].ne("")].dropna().tolist()
     if not headers:
         raise UserError("No usable recording is left to train on. If all are marked test, mark some patients train.")

@@ -231,7 +231,9 @@ def _measured(
     if contract.is_image:
         return {"mpp": [it and it.mpp for it in headers], "mpp_from": [it.mpp_from if it else "" for it in headers]}
     rows, rate = table["row"].fillna(0).tolist(), contract.rate or np.nan
-    whole = pd.Series([it and it.seconds(row) for it, row in zip(headers, rows, strict=True)], table.index, float)
+    whole = pd.Series(
+        [it and it.of_record(row).seconds for it, row in zip(headers, rows, strict=True)], table.index, float
+    )
     kept = pd.Series([it.samples if it else 0 for it in recordings.tolist()], recordings.index, float)
     lost = (table["end"] - table["start"]).fillna(whole) - kept.reindex(table.index, fill_value=0) / rate
     return {"lost_seconds": lost.where(lost > 2 / rate, 0)}

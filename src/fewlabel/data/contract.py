@@ -113,7 +113,7 @@ class Contract(Strict):
         index = _positions_in_units(self.channels, self.units, header.channels)
         if self.rate and not header.rate and header.samples != self.samples:
             raise UnusableFile(f"no sampling rate: the model takes {self.rate:g} Hz. State the file's with --rate")
-        if (samples := _samples_at(self.rate, header, header.samples)) < self.samples / 2:
+        if (samples := _samples_at(self.rate, header)) < self.samples / 2:
             raise UnusableFile(f"too short: {samples} samples, under half of the window of {self.samples}")
         if self.rate and self.rate > MOST_UPSAMPLING * (rate := self.fastest_in(header) or self.rate):
             raise UnusableFile(f"too slow: it claims {rate:g} Hz, and the model takes {self.rate:g}")
@@ -125,7 +125,7 @@ class Contract(Strict):
 def infer_contract(headers: Sequence[Header], settings: Settings, spans: Sequence[float] = ()) -> Contract:
     """The contract that suits most of these recordings, or the labelled `spans` of them (in seconds).
 
-    Whatever `settings` fixes is kept.
+    There is a header for each record. Whatever `settings` fixes is kept.
     """
     if 2 * len(images := [it for it in headers if it.width]) > len(headers):
         if settings.channels or settings.rate or settings.window:
@@ -164,9 +164,7 @@ def infer_contract(headers: Sequence[Header], settings: Settings, spans: Sequenc
         samples = round(settings.window * rate)
     else:
         lengths = [round(span * (rate or 0)) for span in spans] or [
-            samples
-            for header, count in alike.items()
-            for samples in [_samples_at(rate, header, it) for it in header.lengths or [header.samples]] * count
+            it for header, count in alike.items() for it in [_samples_at(rate, header)] * count
         ]
         most = round(MOST_SECONDS[kind] * rate) if rate and kind in MOST_SECONDS else USUAL_MOST_SAMPLES
         samples = min(int(np.quantile(lengths, 0.1, method="higher")), most)  # nine items in ten fill a window
@@ -248,5 +246,5 @@ def _require_unit(name: str, wanted: str, stated: str) -> None:
     raise UnusableFile(f"wrong unit: {name} is in {stated}, which does not convert to {wanted}")
 
 
-def _samples_at(rate: float | None, header: Header, samples: int) -> int:
-    return round(samples * rate / own) if rate and (own := header.rate) else samples
+def _samples_at(rate: float | None, header: Header) -> int:
+    return round(header.samples * rate / own) if rate and (own := header.rate) else header.samples

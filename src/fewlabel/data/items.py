@@ -42,13 +42,14 @@ def recordings_in(listings: Mapping[str, Listing]) -> pd.DataFrame:
     rows: list[dict[str, object]] = []
     for index, (name, listing) in enumerate(listings.items()):
         item = {"file": spelling(name), "listing": index, "problem": listing.problem}
-        try:
-            with unusable_as():
-                own = listing.source.columns() if listing.header else None
-        except UnusableFile as error:
-            own, item["problem"] = None, str(error)
-        if own is None and listing.header and listing.header.records:
-            own = pd.DataFrame(index=range(listing.header.records))
+        own = None
+        if listing.header and listing.header.records:
+            try:
+                with unusable_as():
+                    own = listing.source.columns()
+            except UnusableFile as error:
+                item["problem"] = str(error)
+            own = pd.DataFrame(index=range(listing.header.records)) if own is None else own
         if own is not None:
             rows += own.rename(columns={"domain": DOMAIN}).assign(**item, row=own.index).to_dict("records")
         elif not listing.header or listing.header.channels:

@@ -54,10 +54,13 @@ class Header(NamedTuple):
         """That of the slowest channel."""
         return min([rate for _, _, rate in self.channels if rate], default=None)
 
-    def seconds(self, record: int | None = None) -> float | None:
-        """From the first sample to the last, gaps included, of that record or else the longest."""
-        samples = self.lengths[record] if self.lengths and record is not None else self.samples
-        return samples / rate + sum(gap for _, gap in self.gaps) if (rate := self.rate) else None
+    @property
+    def seconds(self) -> float | None:
+        """From the first sample to the last, gaps included."""
+        return self.samples / rate + sum([gap for _, gap in self.gaps]) if (rate := self.rate) else None
+
+    def of_record(self, record: int) -> "Header":
+        return self._replace(samples=self.lengths[record], lengths=()) if self.lengths else self
 
 
 class Source(ABC):
@@ -75,7 +78,7 @@ class Source(ABC):
         """For each of those channels, its (records, time) values in the header's unit, with NaN where missing."""
 
     def columns(self) -> pd.DataFrame | None:
-        """Sheet columns that the file itself holds, as text, with a row for each record."""
+        """Sheet columns that a file of many records holds itself, as text, with a row for each record."""
         return None
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from fewlabel.readers.source import Channel, File, Header
@@ -37,9 +36,6 @@ class HarWindows(File):
             if values[-1].shape != (header.records, header.samples):
                 raise ValueError(f"{path.name} does not hold the same windows as {self.path.name}. Copy it again")
         return values
-
-    def columns(self) -> pd.DataFrame:
-        return pd.DataFrame(index=range(self.describe().records or 0))
 
     def _file(self, channel: Channel) -> Path:
         return self.path.with_name(self.path.name.replace(CHANNELS[0].name, channel.name))

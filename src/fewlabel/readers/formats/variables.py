@@ -64,9 +64,8 @@ class ArrayFile(File):
         values, clock = content.arrays.read(channels), _clock(content)
         return [clock.place(channel) for channel in values] if clock else values
 
-    def columns(self) -> pd.DataFrame | None:
-        content = self._content()
-        return None if content.single else content.arrays.columns()
+    def columns(self) -> pd.DataFrame:
+        return self._content().arrays.columns()
 
     def _content(self) -> _Content:
         variables = _of_this_file(self.variables(), self.path.stem)

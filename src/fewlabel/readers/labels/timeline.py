@@ -38,7 +38,7 @@ def is_edf(name: str) -> bool:
 
 def timeline_of(path: Path) -> Timeline:
     if not is_edf(path.name):
-        seconds = source_of(path).describe().seconds()
+        seconds = source_of(path).describe().seconds
         return Timeline(math.inf if seconds is None else seconds)
     records = records_of(path)
     first, last, each = records.onset(0) or 0.0, records.onset(-1) or 0.0, float(records.seconds_each)
