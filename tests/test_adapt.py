@@ -4,10 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import cli, page_text, quick_fit, tone_cohort, tones, write_edf
 
 import fewlabel as fl
 from fewlabel.models import adapted as choices
+from fewlabel.models.refitted import levelling
 from fewlabel.models.self_training import SelfTraining
 from fewlabel.workflows import simulate
 
@@ -99,6 +101,14 @@ def test_a_noisier_and_weaker_device_is_repaired_by_the_refitted_members(ecg_run
     assert measured["after"]["calibration"]["brier"] < 0.85 * measured["before"]["calibration"]["brier"]
     names = [it.candidate for it in run.model.manifest.members]
     assert len(names) == len(set(names))  # in the place of the old ones
+
+
+def test_a_small_drift_in_a_labels_outputs_is_undone_but_a_clinic_of_its_cases_keeps_them():
+    truth = (torch.arange(200) < 30).float()[:, None]
+    source = 8 * truth - 4 + torch.linspace(-1, 1, 10).repeat(20)[:, None]
+    assert levelling(source, truth, source + 1.5) == pytest.approx(-1.5, abs=1e-5)
+    assert (source[:30] + levelling(source, truth, source[:30]) > 0).all()
+    assert levelling(source, 0 * truth, source + 1.5) == 0
 
 
 def test_a_target_that_lacks_classes_is_not_pushed_to_have_them(adapt):

@@ -312,6 +312,6 @@ def test_a_noisier_domain_is_imitated_by_noise_rather_than_by_sharper_waves(monk
     x = torch.sin(torch.arange(256) / 3 + 6 * torch.rand(200, 2, 1)) + 0.05 * torch.randn(200, 2, 256)
     own, other = (LogSpectrum()(it).mean(0).view(2, -1) for it in (x, 0.5 * x + 0.1 * torch.randn_like(x)))
     monkeypatch.setattr(restyle, "NOISY_STRENGTHS", (1, 1))
-    styled = Restyle(other - own).with_noise(x, own, torch.Generator().manual_seed(0))
+    styled = Restyle(other - own).with_noise(own, x, torch.Generator().manual_seed(0))
     assert (LogSpectrum()(styled).mean(0).view(2, -1) - other).abs().mean() < 0.06
     assert (styled - 0.5 * x).std() == pytest.approx(0.1, abs=0.02)

@@ -50,7 +50,7 @@ class Restyle(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return _filtered(x, MOST_STRENGTH * torch.rand(len(x), 1, 1, device=x.device) * self.change)
 
-    def with_noise(self, x: Tensor, spectrum: Tensor, generator: torch.Generator) -> Tensor:
+    def with_noise(self, spectrum: Tensor, x: Tensor, generator: torch.Generator) -> Tensor:
         """The same spectrum by other means, on the host: what a band gains beyond the whole channel is added noise.
 
         `spectrum` (channels, bands) is that of a usual window, as `LogSpectrum` gives it.

@@ -4,7 +4,7 @@ import copy
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,6 @@ from fewlabel.data.windows import Rows, Windows
 from fewlabel.models.adapter import Adapter
 from fewlabel.models.candidates import untrained_rocket
 from fewlabel.models.decision import activate
-from fewlabel.models.develop import MODEL
 from fewlabel.models.linear import LinearFit
 from fewlabel.models.mixture import Mixture, Share, shares_of
 from fewlabel.models.model import Member, Model
@@ -91,12 +90,9 @@ class SelfTraining:
         """The model, with its candidates on fixed features fitted anew in the target's style. For signals only."""
         if not isinstance(restyle := self.restyle, Restyle):
             return None
-        spectrum = self._source_styles.mean(0).view_as(restyle.change)
-        found = refitted(self.adapter.bench, lambda x, draws: restyle.with_noise(x, spectrum, draws), self.planner)
-        predictors = [found.fitted[it.candidate].predictor for it in found.members]
-        blend = found.blends[MODEL]
-        new = Mixture(shares_of(found.members, predictors, self.on_target), blend.offset, blend.thresholds)
-        rest, share = self.unadapted.without(found.fitted)
+        style = partial(restyle.with_noise, self._source_styles.mean(0).view_as(restyle.change))
+        new, tried = refitted(self.adapter.bench, style, self.planner, self.on_target)
+        rest, share = self.unadapted.without(tried)
         return new if self.tuned else rest.lerp(new, max(share, LEAST_REFITTED))  # the rest knows no target label
 
     @cached_property
