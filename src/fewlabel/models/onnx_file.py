@@ -55,16 +55,7 @@ class _Judge(nn.Module):
 @accumulating()
 def graph_of(model: Model) -> ir.Model:
     whole, item = whole_of(model), examples(model, 1)[0]
-    calls: list[tuple[Tensor, ...]] = []
-
-    def noted(places: Tensor, shared: Tensor) -> Judged:
-        calls.append((places[0].clone(), shared.contiguous(), *(judged := whole.each(places, shared))))
-        return judged
-
-    whole.judging = noted
-    with torch.no_grad():
-        whole(item)
-    place, shared, *judged = calls[0]
+    place, shared, *judged = _rehearsed(whole, item)
 
     def empty_loop(places: Tensor, shared: Tensor) -> Any:
         stacked, kinds = [(places.shape[0], *it.shape[1:]) for it in judged], [it.dtype for it in judged]
@@ -80,6 +71,20 @@ def graph_of(model: Model) -> ir.Model:
     loop.resize_inputs(1)
     loop.attributes.update({it.name: it for it in ir.convenience.convert_attributes(_looping(inner))})
     return _tidied(_over_items(outer, whole.axes, names))
+
+
+@torch.no_grad()
+def _rehearsed(whole: Whole, item: Tensor) -> list[Tensor]:
+    """What the loop over windows is given for the first of an item's, then what it gives for them all."""
+    seen: list[Tensor] = []
+
+    def noting(places: Tensor, shared: Tensor) -> Judged:
+        seen.extend([places[0].clone(), shared.contiguous(), *(judged := whole.each(places, shared))])
+        return judged
+
+    whole.judging = noting
+    whole(item)
+    return seen
 
 
 def examples(model: Model, count: int) -> Tensor:

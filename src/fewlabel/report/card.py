@@ -102,7 +102,7 @@ def _signal_inputs(model: Model) -> dict[str, str]:
             f" Each window is judged with the {model.context} samples on each side of it, so give the whole recording "
             "rather than pieces of it."
         )
-    starts = "The first sample of each window to judge, in place of evenly spaced ones. Each must end inside x."
+    starts = "The first sample of each window, which must end inside x. Left out or empty, they are evenly spaced."
     if model.manifest.covers == "beat":
         starts += f" This model judges heartbeats: give each QRS peak's sample, less {beat_at(contract)}."
     return {"x": x, "starts": starts}

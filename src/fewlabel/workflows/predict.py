@@ -69,7 +69,8 @@ def predict(
         flagged, scored = table["unfamiliar"].gt(1).sum(), table["unfamiliar"].count()
         say(f"{flagged:,} of {scored:,} are unfamiliar, with a score over 1. At home about 1 in 20 is.")
         if 2 * flagged > scored:
-            say("So most are unlike the training data. Check their gain, unit and rate before you trust the answers.")
+            causes = "scale and stain" if model.contract.is_image else "gain, unit and rate"
+            say(f"So most are unlike the training data. Check their {causes} before you trust the answers.")
     if drawing:
         from fewlabel.report.timelines import write_timelines  # matplotlib takes longer to load than one prediction
 
