@@ -5,6 +5,7 @@ import torch
 from browser import browser, readable  # noqa: F401
 from helpers import QUICK, cli, quick_fit, tone_cohort
 
+from fewlabel.measure.overlap import principal_plane
 from fewlabel.workflows.simulate import simulate_cohort
 
 
@@ -18,6 +19,14 @@ def _own_cache_and_no_telemetry(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEWLABEL_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("ORT_DISABLE_TELEMETRY", "1")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _linear_maps():
+    """Each process would compile UMAP for most of a minute, so only its own test has it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fewlabel.measure.overlap.umap", lambda points, seed: principal_plane(points))
         yield
 
 

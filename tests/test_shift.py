@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import page_text, tone_cohort, tones, write_record
-from scipy.optimize import brentq
 from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 from sklearn.kernel_ridge import KernelRidge
@@ -10,10 +9,9 @@ from sklearn.manifold import trustworthiness
 
 import fewlabel as fl
 from fewlabel.measure import shift as shift_module
-from fewlabel.measure.overlap import overlapping_index
+from fewlabel.measure.overlap import overlapping_index, umap
 from fewlabel.measure.portrait import Portrait
 from fewlabel.measure.shift import shift_test
-from fewlabel.measure.umap import fuzzy_graph, umap
 
 pytestmark = pytest.mark.usefixtures("_few_plots")
 
@@ -31,15 +29,6 @@ def test_the_overlapping_index_of_two_gaussians():
     assert overlapping_index(first, first) == pytest.approx(1)
     assert overlapping_index(first, second + 30) == pytest.approx(overlapping_index(second + 30, first), abs=1e-9)
     assert overlapping_index(first, second + 30) < 1e-3
-
-
-def test_the_neighbour_graph_is_the_papers():
-    points, own = np.random.default_rng(0).normal(size=(40, 5)), np.zeros((40, 40))
-    for row, distances in zip(own, cdist(points, points), strict=True):
-        near = distances.argsort()[1:30]
-        gaps = distances[near] - distances[near[0]]
-        row[near] = np.exp(-gaps / brentq(lambda it, gaps=gaps: np.exp(-gaps / it).sum() - np.log2(30), 1e-6, 100))
-    np.testing.assert_allclose(fuzzy_graph(points), 1 - (1 - own) * (1 - own.T), atol=1e-4)
 
 
 def test_a_map_parts_groups_that_no_plane_does_and_survives_equal_points():

@@ -1,18 +1,22 @@
 """The map of two cohorts and their overlap on it (Soltanieh et al., arXiv 2304.06427)."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import eigh
+from scipy.spatial.distance import cdist
 
+from fewlabel.core.progress import progress_bar
 from fewlabel.data.windows import Rows
 from fewlabel.measure.metrics import Array
 from fewlabel.measure.portrait import Portrait
 from fewlabel.measure.retrieval import unit_length
 from fewlabel.measure.scores import Figures
-from fewlabel.measure.umap import principal_plane, umap
 
+NEIGHBOURS, MINIMUM_DISTANCE, EPOCHS = 30, 0.25, 200
 SEEDS = 5
 FEWEST_POINTS, MOST_POINTS = 5, 300  # of each side
 GRID, MARGIN = 200, 3  # cells, and bandwidths past the points
@@ -43,6 +47,31 @@ def overlapping_index(first: Array, second: Array) -> float:
     return min(float(np.minimum(density(first), density(second)).sum()), 1.0)
 
 
+def principal_plane(points: Array) -> Array:
+    """(count, 2): `points` (count, width) on their two main directions. The first has a deviation of 1."""
+    centred = np.pad(points - points.mean(0), ((0, 1), (0, 0)))  # a lone point has two directions too
+    values, vectors = eigh(centred @ centred.T, subset_by_index=(len(centred) - 2, len(centred) - 1))
+    return vectors[:-1, ::-1] * np.sqrt(values[::-1].clip(min=0) / max(values[1], 1e-12) * len(points))
+
+
+def umap(points: Array, seed: int) -> Array:
+    """(count, 2): a place for each of `points` (count, width)."""
+    from umap import UMAP
+
+    # Exact neighbours are quick for so few points, and spare UMAP the compiling of its own search.
+    distances, neighbours = cdist(points, points).astype(np.float32), min(NEIGHBOURS, len(points) - 1)
+    nearest = distances.argsort(1, kind="stable")[:, :neighbours]
+    mapper = UMAP(
+        neighbours,
+        min_dist=MINIMUM_DISTANCE,
+        n_epochs=EPOCHS,
+        precomputed_knn=(nearest, np.take_along_axis(distances, nearest, 1)),
+        random_state=seed % 2**32,
+    )
+    with warnings.catch_warnings(action="ignore"):  # of what only later calls on the fitted map would miss
+        return mapper.fit_transform(points).astype(float)
+
+
 def _map_of(first: Array, second: Array, count: int, seed: int, lay_out: Callable[[Array], Array]) -> Map:
     """Of up to `count` rows of each one's features."""
     rng = np.random.default_rng(seed)
@@ -66,8 +95,12 @@ def overlap(first: Portrait, second: Portrait, seed: int = 0) -> tuple[Figures, 
     def mapped(one: Array, other: Array, seed: int) -> Map:
         return _map_of(one, other, count, seed, partial(umap, seed=seed))
 
-    maps = [mapped(first.features, second.features, it) for it in range(SEEDS)]
-    halves = [mapped(*_halves(larger, it), it) for it in range(SEEDS)]
+    maps, halves = [], []
+    with progress_bar("Mapping", SEEDS) as advance:
+        for turn in range(SEEDS):
+            maps.append(mapped(first.features, second.features, turn))
+            halves.append(mapped(*_halves(larger, turn), turn))
+            advance(1)
     figures: Figures = {}
     for name, each in (("overlap", maps), ("overlap_reference", halves)):
         values = [overlapping_index(*it.places) for it in each]
