@@ -16,17 +16,13 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 40
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ["3.11", "3.12"]
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       # On Linux, PyPI's torch brings gigabytes of CUDA libraries, and the runner has a small disk and no GPU.
       # make installs into this .venv, and keeps the torch that it finds there.
       - name: Install torch for the CPU
