@@ -42,7 +42,7 @@ def test_a_map_parts_groups_that_no_plane_does_and_survives_equal_points():
 @pytest.mark.parametrize(("patients", "windows"), [((30, 30), (1, 1)), ((8, 8), (20, 20)), ((40, 10), (1, 8))])
 def test_alike_cohorts_are_rarely_called_shifted_however_many_windows_a_patient_has(patients, windows):
     rng = np.random.default_rng(0)
-    calls = [shift_test(*map(portrait, [rng] * 2, patients, windows))["shifted"] for _ in range(40)]
+    calls = [shift_test(*map(portrait, [rng] * 2, patients, windows, strict=True))["shifted"] for _ in range(40)]
     assert sum(calls) <= 2
 
 

@@ -50,7 +50,7 @@ def _root(
     """The best model that a few labels allow, and a true report on it. New here? Try: fewlabel demo"""
 
 
-def _verdict(found: "Output") -> str:
+def _verdict(found: Output) -> str:
     return f"\n{found.verdict}\n\nReport: {found.report}"
 
 

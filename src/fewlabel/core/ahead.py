@@ -4,15 +4,11 @@ import contextvars
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
 
 DEPTH = 3
 
 
-def ahead(read: Callable[[Job], Outcome], jobs: Iterable[Job]) -> Iterator[Outcome]:
+def ahead[Job, Outcome](read: Callable[[Job], Outcome], jobs: Iterable[Job]) -> Iterator[Outcome]:
     """As `map`, but threads work on the next few jobs while each outcome is being used."""
     readers, begun = ThreadPoolExecutor(DEPTH), deque[Future[Outcome]]()
     try:

@@ -2,18 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from pkgutil import resolve_name
-from typing import TypeVar
 
 from fewlabel.core.errors import UserError
-
-Entry = TypeVar("Entry")
 
 
 def taken(name: str) -> UserError:
     return UserError(f"{name} is the name of one of fewlabel's own. Give yours another.")
 
 
-class Registry(Mapping[str, Entry]):
+class Registry[Entry](Mapping[str, Entry]):
     """Ours are given as ``module:Class`` in `package`, and imported on use, so that listing them needs no torch."""
 
     def __init__(self, package: str, ours: Mapping[str, str]) -> None:

@@ -28,7 +28,7 @@ class Batch:
     target: Tensor | None = None
     neighbour: Tensor | None = None
     index: Tensor | None = None
-    other: "Batch | None" = None
+    other: Batch | None = None
 
 
 class BatchSource:
@@ -50,7 +50,7 @@ class BatchSource:
         *,
         neighbours: bool = False,
         repeats: bool = False,
-        other: "BatchSource | None" = None,
+        other: BatchSource | None = None,
     ) -> None:
         self.windows, self.device, self.seed, self.neighbours, self.other = windows, device, seed, neighbours, other
         pool = windows.of(items)
@@ -72,11 +72,11 @@ class BatchSource:
         )
 
     @property
-    def sides(self) -> list["BatchSource"]:
+    def sides(self) -> list[BatchSource]:
         """It, and the other domain's."""
         return [self, self.other] if self.other else [self]
 
-    def resized(self, most: int, process: int = 0, processes: int = 1) -> "BatchSource":
+    def resized(self, most: int, process: int = 0, processes: int = 1) -> BatchSource:
         """A new source with batches of at `most` that size, which `processes` divide evenly. It fills one's share."""
         source, share = copy.copy(self), min(self.size, most) // processes
         for name in ("batch", "_filled"):

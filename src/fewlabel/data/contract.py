@@ -54,7 +54,7 @@ class Contract(Strict):
     def is_image(self) -> bool:
         return self.kind == "image"
 
-    def of_beats(self, samples: int) -> "Contract":
+    def of_beats(self, samples: int) -> Contract:
         """That of the median beats of these ECGs, whose level is already set."""
         return self.replaced(kind="beat", samples=samples)
 
@@ -80,7 +80,7 @@ class Contract(Strict):
         kind = self.kind.upper() if self.kind in ("ecg", "eeg") else self.kind.capitalize()
         return f"{kind}, {channels} in {units}; windows of {window}"
 
-    def shared_with(self, other: "Contract") -> "Contract":
+    def shared_with(self, other: Contract) -> Contract:
         """With only the channels that both have, at the lower rate, and in the shorter window."""
         if self.is_image != other.is_image:
             raise UserError("One cohort holds images and the other signals, so they cannot be compared.")

@@ -169,7 +169,7 @@ class Development:
         return PixelSample.of(self.masked, self.settings.seed)
 
     @cached_property
-    def judged(self) -> "Development":
+    def judged(self) -> Development:
         """What candidates are compared on: itself or, for masks, a copy whose rows are those of `pixels`."""
         if self.task.kind != "mask":
             return self

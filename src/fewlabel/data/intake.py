@@ -31,7 +31,7 @@ class Intake(Strict):
     longest: PositiveInt
 
     @classmethod
-    def of(cls, training: Part, contract: Contract, statements: Statements) -> "Intake":
+    def of(cls, training: Part, contract: Contract, statements: Statements) -> Intake:
         labelled = training.where(training.table["label"].ne(""))
         if contract.is_image:
             kind: Covers = "slide" if labelled.slides.any() else "recording"

@@ -92,7 +92,7 @@ class SheetJoin:
         ignored: Sequence[str],
         sheet: Sheet,
         rows: pd.DataFrame,
-    ) -> "SheetJoin":
+    ) -> SheetJoin:
         try:
             return cls(table.reset_index(drop=True), listings, ignored, sheet, with_times(rows))
         except UserError as error:

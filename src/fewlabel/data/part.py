@@ -30,7 +30,7 @@ class Part:
     signals: Sequence[Recording | Picture]
 
     @classmethod
-    def joined(cls, parts: Sequence["Part"]) -> "Part":
+    def joined(cls, parts: Sequence[Part]) -> Part:
         table = pd.concat([part.table for part in parts], ignore_index=True)
         return cls(table, [signal for part in parts for signal in part.signals])
 
@@ -61,15 +61,15 @@ class Part:
             return Tiles(self.pictures, contract.samples)
         return SignalWindows(self.recordings, contract.samples)
 
-    def assigned(self, **columns: object) -> "Part":
+    def assigned(self, **columns: object) -> Part:
         """With those columns set in its table."""
         return Part(self.table.assign(**columns), self.signals)
 
-    def thinned(self, most: int) -> "Part":
+    def thinned(self, most: int) -> Part:
         """With at most so many windows of each image, evenly spaced."""
         return Part(self.table, [it.thinned(most) if isinstance(it, Picture) else it for it in self.signals])
 
-    def tiles(self, contract: Contract) -> "Part":
+    def tiles(self, contract: Contract) -> Part:
         """Each image replaced by its windows."""
         pictures = self.pictures
         rows = np.arange(len(self)).repeat([len(it.places) for it in pictures])
@@ -81,21 +81,21 @@ class Part:
             [it.at(slice(row, row + 1)) for it in pictures for row in range(len(it.places))],
         )
 
-    def where(self, chosen: pd.Series | NDArray[np.bool_]) -> "Part":
+    def where(self, chosen: pd.Series | NDArray[np.bool_]) -> Part:
         return self.at(np.flatnonzero(chosen))
 
-    def at(self, rows: NDArray[np.intp]) -> "Part":
+    def at(self, rows: NDArray[np.intp]) -> Part:
         """Those items, in that order."""
         return Part(self.table.iloc[rows].reset_index(drop=True), [self.signals[row] for row in rows.tolist()])
 
-    def spread(self, most: int) -> "Part":
+    def spread(self, most: int) -> Part:
         """At most so many items, evenly spaced."""
         return self.at(evenly(len(self), most))
 
-    def emptied(self) -> "Part":
+    def emptied(self) -> Part:
         return Part(self.table[:0], [])
 
-    def wholes(self) -> "Part":
+    def wholes(self) -> Part:
         """Each recording that the items come from, once and whole."""
         if self.table["start"].isna().all():
             return self
@@ -104,11 +104,11 @@ class Part:
         )
         return wholes.where(~pd.Series(map(id, wholes.signals)).duplicated())
 
-    def pool(self) -> "Part":
+    def pool(self) -> Part:
         """What to pretrain on: whole recordings, unlabelled time included; but beats, which must stay centred."""
         return self if covers(self.table) == "beat" else self.wholes()
 
-    def cut(self, contract: Contract, spans_of: Callable[[Recording], Sequence[tuple[int, int]]]) -> "Part":
+    def cut(self, contract: Contract, spans_of: Callable[[Recording], Sequence[tuple[int, int]]]) -> Part:
         """Each item replaced by the spans, in samples, that `spans_of` gives for it."""
         spans = [(row, *span) for row, signal in enumerate(self.recordings) for span in spans_of(signal)]
         rows, starts, ends = np.array(spans, dtype=int).reshape(-1, 3).T

@@ -27,17 +27,17 @@ class Recording:
     """The stretches between a recording's gaps, in order. A span of a recording knows the one it is `part_of`."""
 
     stretches: tuple[Stretch, ...]
-    part_of: "Recording | None" = None
+    part_of: Recording | None = None
 
     @classmethod
-    def unbroken(cls, values: NDArray[np.float32]) -> "Recording":
+    def unbroken(cls, values: NDArray[np.float32]) -> Recording:
         return cls((Stretch(0, values),))
 
     @property
     def samples(self) -> int:
         return sum(len(stretch.values) for stretch in self.stretches)
 
-    def span(self, start: int, samples: int, window: int) -> "Recording":
+    def span(self, start: int, samples: int, window: int) -> Recording:
         """So many samples from `start`. A piece shorter than `window` is widened with the signal around it."""
         end, pieces = start + samples, []
         if end > self.stretches[-1].end + window:

@@ -32,7 +32,7 @@ class Seen(Strict):
     anonymous: bool = False
 
     @classmethod
-    def of(cls, development: pd.DataFrame, test: pd.DataFrame) -> "Seen":
+    def of(cls, development: pd.DataFrame, test: pd.DataFrame) -> Seen:
         patients = development["known_as"]
         return cls(
             patients=_known(patients),
@@ -42,7 +42,7 @@ class Seen(Strict):
             anonymous=bool(patients.eq("").any()),
         )
 
-    def after(self, earlier: "Seen") -> "Seen":
+    def after(self, earlier: Seen) -> Seen:
         """Together with those whom an `earlier` stage saw."""
         return self.replaced(
             patients=_known(self.patients + earlier.patients),

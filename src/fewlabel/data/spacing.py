@@ -3,7 +3,7 @@
 In whole numbers, and alike for arrays and tensors, so that an exported model cuts an item just as `predict` does.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,16 +11,14 @@ from numpy.typing import NDArray
 # So small a share of a window is not worth another window.
 SIGNAL_SPARE, PATCH_SPARE = 0.02, 0.1
 
-Lengths = TypeVar("Lengths", bound=Any)
 
-
-def hops_over(length: Lengths, side: int, overlap: int = 0, spare: float = 0.0) -> Lengths:
+def hops_over[Lengths: Any](length: Lengths, side: int, overlap: int = 0, spare: float = 0.0) -> Lengths:
     """How many windows follow the first."""
     stride = side - overlap
     return (length - side - int(spare * stride) + stride - 1).clip(min=0) // stride
 
 
-def start_of(place: Lengths, hops: Lengths, length: Lengths, side: int) -> Lengths:
+def start_of[Lengths: Any](place: Lengths, hops: Lengths, length: Lengths, side: int) -> Lengths:
     return place * (length - side).clip(min=0) // hops.clip(min=1)
 
 

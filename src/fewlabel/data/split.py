@@ -51,7 +51,7 @@ class Split:
         table = self.development.table
         return self.development.where(table["fold"].ge(0) & table["label"].ne("")) if self.folds else self.test
 
-    def without(self, fold: int) -> "Split":
+    def without(self, fold: int) -> Split:
         """With that fold's labelled items as the test part, and its patients and their copies gone from the rest."""
         table = self.development.table
         own = table["fold"].eq(fold)

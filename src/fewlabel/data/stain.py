@@ -3,7 +3,7 @@
 `gains_for` and `with_gains` work alike on arrays and on tensors, so that an exported model carries them.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,8 @@ GLASS, INK = 0.1, 2.5  # tissue's densest colour lies between these
 FEWEST_PIXELS, MOST_GAIN = 100, 4
 DENSITY = -np.log(np.arange(1, 257) / 256)  # of each 8-bit value
 
-Values = TypeVar("Values", bound=Any)
 
-
-def gains_for(density: Values, reference: Values) -> Values:
+def gains_for[Values: Any](density: Values, reference: Values) -> Values:
     """(3,): what brings the tissue in `density` (pixels, 3) to the `reference`; 1 if it is too little or too faint."""
     tissue = ((density > GLASS).any(1) & (density < INK).all(1))[:, None]
     gains = reference / ((density * tissue).sum(0) / tissue.sum().clip(min=1)).clip(min=1e-6)
@@ -24,7 +22,7 @@ def gains_for(density: Values, reference: Values) -> Values:
     return gains * sound + ~sound
 
 
-def with_gains(values: Values, gains: Values) -> Values:
+def with_gains[Values: Any](values: Values, gains: Values) -> Values:
     """`values` are floats from 0 to 255."""
     return (256 * ((values + 1) / 256) ** gains - 1).round().clip(0, 255)
 

@@ -39,7 +39,7 @@ class Subject:
     @classmethod
     def of(
         cls, name: str, cohort: Cohort, settings: Settings, split: Split, most_items: int | None, one_in: int = FIFTHS
-    ) -> "Subject":
+    ) -> Subject:
         """Patients marked val are the validation part, or else `one_in` so many of the labelled development patients.
 
         `most_items` bounds each part, for a quick look.
@@ -61,13 +61,13 @@ class Subject:
         """A set without any is only pretrained on."""
         return self.settings.task is not None
 
-    def unvalidated(self) -> "Subject":
+    def unvalidated(self) -> Subject:
         """With the validation patients trained on instead."""
         return replace(
             self, training=Part.joined([self.training, self.validation]), validation=self.validation.emptied()
         )
 
-    def by_domain(self) -> list["Subject"]:
+    def by_domain(self) -> list[Subject]:
         """One for each domain, trained on all of it, and tested on the other patients of each other domain."""
         base = self.unvalidated()
         everyone = Part.joined([base.training, *self.tests.values()])
@@ -86,7 +86,7 @@ class Subject:
             )
         return subjects
 
-    def domains(self) -> dict[str, "Subject"]:
+    def domains(self) -> dict[str, Subject]:
         """Each value of the domain column, with its own share of the training and the test patients."""
         base = self.unvalidated()
         if DOMAIN not in base.training.table:
@@ -103,7 +103,7 @@ class Subject:
             if name
         }
 
-    def adapted_to(self, other: "Subject") -> "Subject":
+    def adapted_to(self, other: Subject) -> Subject:
         """Tested on the test patients of `other`, and given its training patients to adapt to."""
         test = other.lent(other.tests[other.name], self.contract, [self.training.table])
         return replace(self, tests={other.name: test}, target=other.lent(other.training, self.contract, [test.table]))

@@ -56,7 +56,7 @@ class Target:
     unmeasured: str = "no labels"  # why, if there is no test
 
     @classmethod
-    def unlabelled(cls, cohort: Cohort, intake: Intake) -> "Target":
+    def unlabelled(cls, cohort: Cohort, intake: Intake) -> Target:
         part, lost = any_patients(cohort, intake)
         table, marked = part.table, part.table["split"].eq("test")
         if table["person"].nunique() > 1:  # a blank follows the patient's other rows
@@ -66,7 +66,7 @@ class Target:
         return cls(part.where(~marked), part.emptied(), part.emptied(), lost)
 
     @classmethod
-    def labelled(cls, cohort: Cohort, intake: Intake, seen: Seen, settings: Settings) -> "Target":
+    def labelled(cls, cohort: Cohort, intake: Intake, seen: Seen, settings: Settings) -> Target:
         """What a label says never affects who goes where."""
         part, lost = known_patients(cohort, intake, settings)
         table, lone = part.table, part.table["person"].nunique() == 1

@@ -39,7 +39,7 @@ class Task(Strict):
         return self.kind == "mask" and class_key(self.classes[0]) in BACKGROUND
 
     @property
-    def of_pixels(self) -> "Task":
+    def of_pixels(self) -> Task:
         """What a mask asks of each pixel. Any other task stays as it is."""
         return self.replaced(kind="class") if self.kind == "mask" else self
 

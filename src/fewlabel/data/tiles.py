@@ -45,7 +45,7 @@ class Tiles(Windows):
 
         if self.lazy and len(index) > 1:
             context = contextvars.copy_context()  # it says whether messages are shown
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_READERS)) as readers:
+            with ThreadPoolExecutor(min(os.process_cpu_count() or 1, MOST_READERS)) as readers:
                 list(readers.map(lambda row: context.copy().run(fill, row), range(len(index))))
         else:
             for row in range(len(index)):

@@ -69,7 +69,7 @@ class Windows:
         """Each window's neighbour in time on its `side` (-1 or 1), or else on the other, or else the window itself."""
         raise NotImplementedError
 
-    def widened(self, context: int) -> "Windows":
+    def widened(self, context: int) -> Windows:
         """The same windows, each with so many samples of its recording before and after it. Images have none."""
         return self
 

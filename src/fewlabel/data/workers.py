@@ -8,14 +8,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from itertools import pairwise
-from typing import TypeVar
 
 from fewlabel.core.errors import UserError
 from fewlabel.core.garbage import accumulating
 from fewlabel.core.progress import progress_bar
-
-Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
 
 # Each chunk of decoded files becomes one memory map, and each map holds a file descriptor.
 MOST_CHUNKS, USUAL_CHUNK = 64, 256
@@ -26,9 +22,13 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 _pools: list[Executor] = []  # one at most
 
 
-def in_chunks(work: Callable[[Sequence[Job]], Outcome], jobs: Sequence[Job], title: str) -> Iterator[Outcome]:
+def in_chunks[Job, Outcome](
+    work: Callable[[Sequence[Job]], Outcome], jobs: Sequence[Job], title: str
+) -> Iterator[Outcome]:
     """The outcome of `work` on each chunk of `jobs`, in order. This process takes its share of them."""
-    size = max(math.ceil(len(jobs) / MOST_CHUNKS), min(len(jobs) // (4 * (os.cpu_count() or 1)), USUAL_CHUNK), 1)
+    size = max(
+        math.ceil(len(jobs) / MOST_CHUNKS), min(len(jobs) // (4 * (os.process_cpu_count() or 1)), USUAL_CHUNK), 1
+    )
     # The first chunk is one job, since its time may be only that of importing a library.
     waiting = deque(jobs[start:end] for start, end in pairwise([0, *range(1, len(jobs), size), len(jobs)]) if end)
     begun: deque[tuple[int, Future[Outcome]]] = deque()
@@ -52,7 +52,7 @@ def in_chunks(work: Callable[[Sequence[Job]], Outcome], jobs: Sequence[Job], tit
                 advance(count)
 
 
-def _handed_out(
+def _handed_out[Job, Outcome](
     work: Callable[[Sequence[Job]], Outcome], waiting: deque[Sequence[Job]], running: int
 ) -> list[tuple[int, Future[Outcome]]]:
     """Take chunks from `waiting` until each other core has one in hand and two to come, or its share of the last."""
@@ -81,5 +81,5 @@ def _pool(processes: int) -> Executor:
 
 
 @accumulating()
-def _elsewhere(work: Callable[[Sequence[Job]], Outcome], chunk: Sequence[Job]) -> Outcome:
+def _elsewhere[Job, Outcome](work: Callable[[Sequence[Job]], Outcome], chunk: Sequence[Job]) -> Outcome:
     return work(chunk)

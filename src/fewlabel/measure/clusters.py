@@ -38,7 +38,7 @@ class Clusters:
         seed: int,
         most: int | None = None,
         device: torch.device = HOST,
-    ) -> "Clusters":
+    ) -> Clusters:
         """Fit on the rows `fitted`, and assign all. With no `count`, the elbow chooses, up to `most`."""
         curve = None
         if count is None:

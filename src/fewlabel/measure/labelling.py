@@ -24,7 +24,7 @@ class Labelling:
     code: Rows
 
     @classmethod
-    def of(cls, labels: pd.Series) -> "Labelling | None":
+    def of(cls, labels: pd.Series) -> Labelling | None:
         """None if there are no labels, or none that could set a task."""
         if not len(given := labels[labels.ne("")]):
             return None

@@ -33,7 +33,7 @@ class Scored:
     def metric(self) -> str:
         return scores.headline_metric(self.task)
 
-    def on(self, classes: NDArray[np.bool_]) -> "Scored":
+    def on(self, classes: NDArray[np.bool_]) -> Scored:
         """As if only these had been annotated."""
         if not self.names:
             return self

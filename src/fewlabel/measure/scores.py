@@ -34,10 +34,10 @@ class Answers:
     chosen: Array
 
     @classmethod
-    def joined(cls, parts: Sequence["Answers"]) -> "Answers":
+    def joined(cls, parts: Sequence[Answers]) -> Answers:
         return cls(*(np.concatenate([getattr(it, name) for it in parts]) for name in ("truth", "values", "chosen")))
 
-    def __getitem__(self, rows: Any) -> "Answers":
+    def __getitem__(self, rows: Any) -> Answers:
         return Answers(self.truth[rows], self.values[rows], self.chosen[rows])
 
 

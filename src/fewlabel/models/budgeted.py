@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +21,6 @@ from fewlabel.models.workbench import Fitted, Workbench
 from fewlabel.nets.encoder import Encoder
 from fewlabel.objectives.supervised import label_loss
 from fewlabel.train.loop import seconds_per_step, train
-
-Value = TypeVar("Value")
 
 REFIT_SHARE = 0.25  # of a fold's steps
 REFIT_RATE = 0.3
@@ -69,7 +67,7 @@ class Budgeted(Workbench):
     def collapsed(self) -> bool:
         return bool(self.health and self.health["collapsed"])
 
-    def kept(self, name: str, make: Callable[[], Value]) -> Value:
+    def kept[Value](self, name: str, make: Callable[[], Value]) -> Value:
         """What several candidates need is made once."""
         if name not in self._kept:
             self._kept[name] = make()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import product
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
@@ -13,14 +13,12 @@ from fewlabel.core.settings import Microns, Names, Positive, Strict
 from fewlabel.measure.tidy import UNADAPTED, AxisName
 from fewlabel.models.recipes import Book
 
-Value = TypeVar("Value")
-
 
 def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Axis = Annotated[tuple[Value, ...], BeforeValidator(_listed), Field(min_length=1)]
+type Axis[Value] = Annotated[tuple[Value, ...], BeforeValidator(_listed), Field(min_length=1)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
 Scales = Annotated[tuple[Microns, ...], BeforeValidator(_listed)]
 Protocol = Literal["scratch", "random", "probe", "finetune", "class-aware", "adapt", "overlap"]
@@ -134,7 +132,7 @@ class StudyBook(Book):
     most_pairs: PositiveInt | None = None
 
     @classmethod
-    def read(cls, name: str, *, quick: bool) -> "StudyBook":
+    def read(cls, name: str, *, quick: bool) -> StudyBook:
         """If `quick`, with its table of that name laid over it."""
         tables = read_book(name)
         smaller = tables.pop("quick", {"pretraining_scale": 0.1, "supervised_scale": 0.2, "most_seeds": 1})

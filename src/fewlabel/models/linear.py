@@ -91,7 +91,7 @@ class LinearFit:
         solver.solve(self.penalty)
         return self._on_features(solver)
 
-    def _on_features(self, solver: "_Heads") -> list[nn.Linear]:
+    def _on_features(self, solver: _Heads) -> list[nn.Linear]:
         heads = []
         for weight, base in zip(solver.weight, solver.base, strict=True):
             head = skip_init(nn.Linear, len(self._mean), len(base), device=base.device)

@@ -18,7 +18,7 @@ class Share(NamedTuple):
     predictor: nn.Module
     outputs: Tensor  # raw, on the target
 
-    def times(self, factor: float) -> "Share":
+    def times(self, factor: float) -> Share:
         return self._replace(member=self.member.replaced(weight=factor * self.member.weight))
 
 
@@ -39,7 +39,7 @@ class Mixture:
     def outputs(self) -> Tensor:
         return blended([it.outputs for it in self.shares], [it.member.weight for it in self.shares], self.offset)
 
-    def lerp(self, other: "Mixture", share: float) -> "Mixture":
+    def lerp(self, other: Mixture, share: float) -> Mixture:
         """With that `share` of the `other`."""
         sides = (self, 1 - share), (other, share)
         shares = [it.times(factor) for side, factor in sides if factor for it in side.shares]
@@ -49,7 +49,7 @@ class Mixture:
             (1 - share) * self.thresholds + share * other.thresholds,
         )
 
-    def without(self, candidates: Collection[str]) -> tuple["Mixture", float]:
+    def without(self, candidates: Collection[str]) -> tuple[Mixture, float]:
         """The others, which make up for those, and the share of the weight that those had."""
         kept = [it for it in self.shares if it.member.candidate not in candidates]
         left = sum(it.member.weight for it in kept) / sum(it.member.weight for it in self.shares)

@@ -187,7 +187,7 @@ class Model(Summarised, nn.Module):
         store(self, self.manifest, folder, "model")
 
     @classmethod
-    def load(cls, folder: Path) -> "Model":
+    def load(cls, folder: Path) -> Model:
         manifest = read_versioned(Manifest, folder / "model.json")
 
         def build() -> Model:

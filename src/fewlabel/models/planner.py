@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -19,8 +19,6 @@ from fewlabel.models.starts import USUAL_ARCHITECTURE, Starts
 from fewlabel.models.weights import is_architecture
 from fewlabel.models.workbench import SMALL_OBJECTS
 from fewlabel.train.loop import seconds_per_step
-
-Value = TypeVar("Value")
 
 # Each stage's share of the time, in the order that they run. What one leaves goes to those after it.
 SHARES = {
@@ -191,7 +189,7 @@ class Planner:
         self.record = record
         record(settings)
 
-    def decide(self, name: str, choose: Callable[[], Value]) -> Value:
+    def decide[Value](self, name: str, choose: Callable[[], Value]) -> Value:
         """The setting's value, which is chosen now only if it has none."""
         if getattr(self.settings, name) is None:
             self.settings = self.settings.replaced(**{name: choose()})

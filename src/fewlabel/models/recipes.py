@@ -142,7 +142,7 @@ class Book(Strict):
         return methods | {name: {"objective": name} | methods.get(name, {}) for name in registered}
 
     @classmethod
-    def named(cls, name: str) -> "Book":
+    def named(cls, name: str) -> Book:
         tables = read_book(name)
         return Book.checked({key: tables[key] for key in Book.model_fields if key in tables}, name)
 

@@ -25,7 +25,7 @@ class Starts:
     _found: dict[StartName, Start | None] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
-    def of(cls, settings: Settings) -> "Starts":
+    def of(cls, settings: Settings) -> Starts:
         if settings.weights == A_FILE:
             raise UserError("These settings are of a run on weights from a file. Give that again, with --weights.")
         starts = cls(settings.encoder or USUAL_ARCHITECTURE, settings.weights)

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from pydantic import TypeAdapter, ValidationError
@@ -18,9 +17,6 @@ from fewlabel.core.errors import UserError
 from fewlabel.core.files import require_format, write_json
 from fewlabel.core.settings import Strict
 from fewlabel.core.tensors import read_tensors, write_tensors
-
-Plain = TypeVar("Plain", bound=Strict)
-Network = TypeVar("Network", bound=nn.Module)
 
 SPARE_BYTES, PRUNED_BYTES, SPARE_TENSORS = 500_000_000, 4_000_000_000, 20_000
 
@@ -37,7 +33,7 @@ def weights_digest(weights: nn.Module | Mapping[str, Tensor]) -> str:
     return content.hexdigest()
 
 
-def read_versioned(kind: type[Plain], path: Path) -> Plain:
+def read_versioned[Plain: Strict](kind: type[Plain], path: Path) -> Plain:
     """A JSON file, whose `format` must be the one that `kind` has."""
     try:
         content = TypeAdapter(dict[str, object]).validate_json(path.read_bytes())
@@ -47,7 +43,7 @@ def read_versioned(kind: type[Plain], path: Path) -> Plain:
     return kind.checked(content, path)
 
 
-def loaded(build: Callable[[], Network], path: Path, *, pruned: bool) -> Network:
+def loaded[Network: nn.Module](build: Callable[[], Network], path: Path, *, pruned: bool) -> Network:
     """The network with its stored weights. A description may come from anyone, so it is built no larger than they are.
 
     A `pruned` one is first built whole.

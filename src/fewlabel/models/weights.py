@@ -152,7 +152,7 @@ def _from_files(files: Files, source: str | Path) -> Start:
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         return TypeAdapter(dict[str, Any]).validate_json(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    except (OSError, ValidationError):
+    except OSError, ValidationError:
         raise UserError(f"{path} cannot be read as JSON. Copy or download it again.") from None
 
 

@@ -179,7 +179,7 @@ class Workbench:
         rows, outputs = np.unique(data.pixels.window[data.judged.fold == fold]), [data.judged.targets[:0]]
         with inference(self.device):
             for index, x in data.masked.chunks(rows, windows_at_once(data.masked, self.device)):
-                outputs += map(data.pixels.picked, predictor.eval()(x[:, :3].to(self.device)).cpu(), index)
+                outputs += map(data.pixels.picked, predictor.eval()(x[:, :3].to(self.device)).cpu(), index, strict=True)
         return torch.cat(outputs)
 
     def seconds_per_window(self, predictor: nn.Module) -> float:

@@ -35,7 +35,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.name, self.body, self.crop, self.width = name, body, crop, width
 
-    def of_signals(self, method: str) -> "SignalEncoder":
+    def of_signals(self, method: str) -> SignalEncoder:
         if not isinstance(self, SignalEncoder):
             raise UserError(f"{method} is for signals. For images, choose another, such as simclr.")
         return self

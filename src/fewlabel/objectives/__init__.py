@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from fewlabel.objectives.adaptation import Adaptation
     from fewlabel.objectives.base import Pretraining
 
-PRETRAINING: "Registry[type[Pretraining]]" = Registry(
+PRETRAINING: Registry[type[Pretraining]] = Registry(
     __name__,
     {
         "simclr": "simclr:SimCLR",
@@ -20,7 +20,7 @@ PRETRAINING: "Registry[type[Pretraining]]" = Registry(
     },
 )
 
-ADAPTATION: "Registry[type[Adaptation]]" = Registry(
+ADAPTATION: Registry[type[Adaptation]] = Registry(
     __name__,
     {
         "joint": "joint:Joint",

@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from fewlabel.core.files import narrowed, read_text
 from fewlabel.core.settings import Reading
 from fewlabel.core.tables import unguard
 
-Sheet: TypeAlias = Path | pd.DataFrame | tuple[Path | pd.DataFrame, ...]
+type Sheet = Path | pd.DataFrame | tuple[Path | pd.DataFrame, ...]
 
 NO_FINDING = "none"
 BLANKS = {"", "nan", "n/a", "#n/a", "na", "null", "<na>", "?"}

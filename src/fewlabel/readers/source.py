@@ -59,7 +59,7 @@ class Header(NamedTuple):
         """From the first sample to the last, gaps included."""
         return self.samples / rate + sum([gap for _, gap in self.gaps]) if (rate := self.rate) else None
 
-    def of_record(self, record: int) -> "Header":
+    def of_record(self, record: int) -> Header:
         return self._replace(samples=self.lengths[record], lengths=()) if self.lengths else self
 
 

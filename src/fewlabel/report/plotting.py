@@ -38,7 +38,7 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def plot(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, str]:
+def plot[**Arguments](draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, str]:
     """Make a function that draws on axes return the image's address. Lines that have a label get a legend below."""
 
     @wraps(draw)

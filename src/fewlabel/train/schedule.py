@@ -25,7 +25,7 @@ class Optimiser(Strict):
         rise = min(progress / self.warm_up, 1) if self.warm_up else 1
         return self.rate * rise * ((1 + math.cos(math.pi * progress)) / 2 if self.cosine else 1)
 
-    def schedule(self, steps: int) -> "Schedule":
+    def schedule(self, steps: int) -> Schedule:
         return Schedule(steps=steps, **self.model_dump(include=set(Optimiser.model_fields)))
 
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import distributed
@@ -22,8 +22,6 @@ from torch.distributed.rendezvous import rendezvous
 from fewlabel.core.errors import PassingError, UserError
 from fewlabel.core.progress import quietly
 from fewlabel.train.parcels import own_card, packed, unpacked
-
-Outcome = TypeVar("Outcome")
 
 PATIENCE = timedelta(days=30)  # the others wait while the first reads files; one that dies is noticed at once
 PARTING_SECONDS = 10
@@ -65,7 +63,7 @@ def free_processes() -> int:
     return _team.free
 
 
-def together(work: Callable[..., Outcome], *arguments: Any, **own: Any) -> list[Outcome]:
+def together[Outcome](work: Callable[..., Outcome], *arguments: Any, **own: Any) -> list[Outcome]:
     """Each process's outcome of `work(place, *arguments)`. The others get copies. Only this one gets `own`."""
     place, _team.free = Place(0, _team.free), 1
     try:
@@ -78,7 +76,7 @@ def together(work: Callable[..., Outcome], *arguments: Any, **own: Any) -> list[
     return outcomes
 
 
-def _gathered(place: Place, outcome: Outcome) -> list[Outcome]:
+def _gathered[Outcome](place: Place, outcome: Outcome) -> list[Outcome]:
     parcels: list[Any] = [None] * place.processes
     first = place.process == 0
     distributed.gather_object(None if first else packed(outcome), parcels if first else None, 0, _team.talk)

@@ -131,7 +131,7 @@ def _recorded(path: Path) -> Choice | None:
         else:
             with np.load(path) as arrays:
                 choice = Choice.model_validate({name: arrays[name].tolist() for name in Choice.model_fields})
-    except (EOFError, KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile):
+    except EOFError, KeyError, OSError, TypeError, ValueError, zipfile.BadZipFile:
         return None
     return choice if choice.features else None
 
@@ -149,7 +149,7 @@ def _require_replaceable(path: Path) -> None:
             from pyarrow import parquet
 
             names = set(parquet.read_schema(path).names)
-    except (OSError, ValueError, zipfile.BadZipFile):
+    except OSError, ValueError, zipfile.BadZipFile:
         names = set()
     if not {"embedding", "file", "problem"} <= names <= COLUMNS | set(Choice.model_fields):
         raise UserError(f"{path} exists, and is not an earlier output of this command. Give --out a new file name.")

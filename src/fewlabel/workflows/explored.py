@@ -52,7 +52,7 @@ class Explored:
     lost: pd.DataFrame
 
     @classmethod
-    def of(cls, encoder: Pretrained, cohort: Cohort, timeline: bool | None = None) -> "Explored":
+    def of(cls, encoder: Pretrained, cohort: Cohort, timeline: bool | None = None) -> Explored:
         """`timeline` cuts every recording, or none. Labelled spans only lend their labels, unless they are beats."""
         intake, table = encoder.manifest, cohort.table
         images = intake.contract.is_image

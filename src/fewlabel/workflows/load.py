@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -25,7 +25,7 @@ from fewlabel.readers.sheet import Sheet, read_sheet, sheet_files
 from fewlabel.workflows.epochs import arrays_of, epochs_in
 
 PathLike = str | os.PathLike[str]
-Labels: TypeAlias = PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame] | None
+type Labels = PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame] | None
 
 
 class ReadingOptions(TypedDict, total=False):

@@ -163,7 +163,7 @@ class Output:
     def _marker(self) -> dict[str, Any]:
         try:
             marker = json.loads((self.folder / RUN_MARKER).read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return {}
         if not (isinstance(marker, dict) and "request" in marker):
             return {}

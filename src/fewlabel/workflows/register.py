@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar, cast
+from typing import cast
 
 from torch import nn
 
@@ -18,10 +18,9 @@ from fewlabel.objectives.adaptation import Adaptation
 from fewlabel.objectives.base import Pretraining
 
 Builder = Callable[..., nn.Module]
-Own = TypeVar("Own", bound=Builder)
 
 
-def register(own: Own) -> Own:
+def register[Own: Builder](own: Own) -> Own:
     """Make an encoder or an objective known in this process, by its `__name__`. It also serves as a decorator.
 
     An objective is a subclass of `Pretraining` or `Adaptation`. An encoder is a class or a function that takes the

@@ -106,7 +106,7 @@ def _slide(rng: Generator, pixels: int, mpp: float, lesion_share: float) -> tupl
     deep = np.argwhere(height > height.max() * 0.35) / GRID
 
     def spot(share: float) -> NDArray[np.bool_]:
-        distance = np.where(tissue, _distance(rng, rng.choice(deep), 0.12), np.inf)
+        distance = np.where(tissue, _distance(rng, deep[rng.integers(len(deep))], 0.12), np.inf)
         return distance < np.quantile(distance[tissue], share)
 
     # Any slide may be inflamed, so that a dark crowd of nuclei is not yet a lesion.

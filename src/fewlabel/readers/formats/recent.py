@@ -4,12 +4,9 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Generic, TypeVar
-
-Value = TypeVar("Value")
 
 
-class Recent(Generic[Value]):
+class Recent[Value]:
     """A cache that threads share. The newest value stays even if it alone weighs more than `most`."""
 
     def __init__(self, most: int) -> None:

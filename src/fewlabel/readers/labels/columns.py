@@ -44,7 +44,7 @@ def column_labels(folder: Folder, reading: Reading) -> Found | None:
             column = table.column(headers[0])
         except UserError as error:
             raise UserError(f"{table.path}: {error}") from None
-        except (ValueError, OSError):  # its own reader reports it
+        except ValueError, OSError:  # its own reader reports it
             continue
         if column:
             runs[name] = _runs(*column, reading.rate)
@@ -77,4 +77,4 @@ def _runs(cells: pd.Series, clock: Clock, stated_rate: float | None) -> list[Spa
     long = np.diff(edges) >= LEAST_ROWS
     firsts, lasts = edges[:-1][long], edges[1:][long] - 1
     labels = cleaned("label", cells.iloc[firsts].map(as_text).astype(str))
-    return list(map(Span, seconds[firsts], seconds[lasts] + 1 / rate, labels))
+    return list(map(Span, seconds[firsts], seconds[lasts] + 1 / rate, labels, strict=True))

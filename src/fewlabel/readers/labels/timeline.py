@@ -54,6 +54,6 @@ def _clock(head: bytes, first_record: float) -> Start | None:
     try:
         hidden = dated in PLACEHOLDER_DATES or head[88:168].startswith(b"Startdate X")
         day = None if hidden else date(1985 + (dated[2] - 85) % 100, dated[1], dated[0]).toordinal()
-    except (ValueError, IndexError):
+    except ValueError, IndexError:
         day = None
     return Start(day, 3600 * time[0] + 60 * time[1] + time[2] + first_record)

@@ -25,7 +25,7 @@ class Stamp(NamedTuple):
     time: int
 
     @classmethod
-    def of(cls, path: Path) -> "Stamp":
+    def of(cls, path: Path) -> Stamp:
         if not path.is_file():
             raise ValueError("it does not exist, or is not a file. Check the path")
         status = path.stat()

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from fewlabel.readers.formats.recent import Recent
 
@@ -16,9 +16,6 @@ class Weighed(Protocol):
     def nbytes(self) -> int: ...
 
 
-Value = TypeVar("Value", bound=Weighed)
-
-
 class Decoded:
     def __init__(self) -> None:
         self.clear()
@@ -27,7 +24,7 @@ class Decoded:
         self.recent: Recent[Any] = Recent(MOST_BYTES)
         self._making = [threading.Lock() for _ in range(64)]
 
-    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+    def get[Value: Weighed](self, key: Hashable, make: Callable[[], Value]) -> Value:
         """Threads that want the same file wait for one of them to decode it, which may take seconds."""
         with self._making[hash(key) % len(self._making)]:
             if (known := self.recent.get(key)) is not None:

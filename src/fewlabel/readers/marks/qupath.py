@@ -17,7 +17,7 @@ def shapes(text: str) -> list[Shape]:
         return list(_within(json.loads(text, object_hook=_compact), (UNNAMED, False)))
     except json.JSONDecodeError as error:
         raise ValueError(f"it is not valid JSON at line {error.lineno}. Is it cut short?") from None
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
+    except AttributeError, IndexError, KeyError, TypeError, ValueError:
         raise ValueError(NOT_GEOJSON) from None
 
 

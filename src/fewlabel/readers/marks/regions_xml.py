@@ -74,7 +74,7 @@ def _ring(kind: str, corners: Iterable[Element]) -> Ring | None:
         return None
     try:
         ring = np.array([[decimal(corner.attrib[axis]) for axis in "XY"] for corner in corners])
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise ValueError("a corner lacks a number for X or Y. Export it again") from None
     if len(ring) == 2 and kind in ELLIPSE_TYPES:  # opposite corners of its box
         angles = np.linspace(0, 2 * np.pi, ELLIPSE_CORNERS, endpoint=False)
