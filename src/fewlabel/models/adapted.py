@@ -61,9 +61,10 @@ def by_default(training: SelfTraining) -> Adapted:
     found = {name: reverse.score(it.outputs) for name, it in choices.items()}
     # Under another stain a model is sure of its mistakes, and would outweigh the others in a blend.
     wanted = list(choices)[0 if rebalanced or data.contract.is_image else 1 :]
-    # With no vote and no labels to lift them, predictors this far behind the model only dilute it.
-    if data.task.kind != "class" and not training.tuned and found["adapted"] < reverse.score(old.outputs) - FAR_BEHIND:
-        wanted = list(choices)[2:]
+    if training.tuned:  # reverse validation knows only the source's labels, and must not overrule the target's
+        wanted.remove("unadapted")
+    elif data.task.kind != "class" and found["adapted"] < reverse.score(old.outputs) - FAR_BEHIND:
+        wanted = list(choices)[2:]  # with no vote to lift them, predictors this far behind only dilute the model
     choice = next(name for name in wanted if found[name] >= max(map(found.__getitem__, wanted)) - TOLERANCE)
     facts = {"choice": choice, "reverse": found, "rebalanced": rebalanced}
     network = network if choice in ("adapted", "blend") else training.start
