@@ -71,7 +71,7 @@ def test_a_header_that_reads_as_a_formula_is_written_as_text(tmp_path):
 def test_a_strangers_model_is_never_built_larger_than_its_weights_or_read_from_a_device(
     tone_run, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("fewlabel.models.stored.SPARE_BYTES", {False: 1_000_000})
+    monkeypatch.setattr("fewlabel.models.stored.SPARE_BYTES", 1_000_000)
     folder = shutil.copytree(tone_run.folder / "model", tmp_path / "model")
     manifest = json.loads((folder / "model.json").read_text())
     trees = {"count": 9, "leaves": 1_000_000, "depth": 9, "link": "log"}

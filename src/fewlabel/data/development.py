@@ -160,7 +160,7 @@ class Development:
         kept = np.concatenate(marked)
         others = np.flatnonzero(~kept)
         if self.task.has_background:
-            kept[others[evenly(len(others), max(OTHERS_TO_ONE * kept.sum(), FEWEST_OTHERS))]] = True
+            kept[others[evenly(len(others), max(OTHERS_TO_ONE * int(kept.sum()), FEWEST_OTHERS))]] = True
         rows = np.split(kept, np.cumsum([len(it) for it in marked])[:-1])
         return Tiles([it.at(np.flatnonzero(own)) for it, own in zip(pictures, rows, strict=True)], side, self.task)
 

@@ -83,7 +83,7 @@ def score(metric: str, answers: Answers, bootstrap: Bootstrap) -> Estimate:
     trials = 0 if metric in ("mae", "kappa") else bootstrap.patients
     if metric.startswith("macro"):
         sides = bootstrap.patients_with(np.hstack([answers.truth, 1 - answers.truth]))
-        trials = sides[sides > 0].min()
+        trials = int(sides[sides > 0].min())
     return bootstrap.estimate(metric_draws(metric, answers, bootstrap), trials)
 
 

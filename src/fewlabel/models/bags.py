@@ -54,7 +54,7 @@ def attend(bench: Workbench, predictor: Predictor, steps: int | None, title: str
     sizes, first = np.bincount(tile_bag), np.unique(bag, return_index=True)[1]
     members = np.split(np.argsort(tile_bag, kind="stable"), sizes.cumsum()[:-1])
     tiles = [Recording.unbroken(_telling(components.numpy()[it])) for it in members]
-    bags = SignalWindows(tiles, min(sizes.max(), MOST_TAUGHT_TILES))  # a smaller bag is repeated to fill
+    bags = SignalWindows(tiles, min(int(sizes.max()), MOST_TAUGHT_TILES))  # a smaller bag is repeated to fill
     # A patient's slides may differ in label where the user has put them together.
     targets = torch.zeros(len(sizes), data.task.outputs).index_add_(0, torch.from_numpy(bag), data.targets)
     targets /= torch.from_numpy(np.bincount(bag))[:, None]
