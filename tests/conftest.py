@@ -70,7 +70,7 @@ def ecg_fit(ecgs, quick_settings):
 def ecg_run(ecg_fit, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "run"
     done = cli(*ecg_fit, "--out", folder, new_process=True)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, "leaked" in done.stderr) == (0, False), done.stderr
     return folder
 
 

@@ -62,3 +62,9 @@ def test_a_newer_format_is_refused_clearly(file, use, tmp_path):
     )
     with pytest.raises(fl.UserError, match=rf"{path.name} has format version 99.*Upgrade"):
         use(tmp_path / "run")
+
+
+def test_a_version_in_quotes_is_not_taken_for_a_newer_one(tmp_path):
+    (path := tmp_path / "settings.toml").write_text('format = "1"')
+    with pytest.raises(fl.UserError, match=r"version '1'.*bare number"):
+        fl.pretrain(tmp_path, out=tmp_path / "out", settings=path)

@@ -16,7 +16,7 @@ INTERRUPTED = 130  # the status that typer turns Ctrl-C into
 def main() -> None:
     # Torch's idle threads spin for long by default, which on a busy machine starves the ones with work.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-    atexit.register(gc.freeze)  # the last searches for garbage would take longer than a prediction
+    atexit.register(_leave_quickly)
     try:
         if int(os.environ.get("WORLD_SIZE", "1")) > 1 and "LOCAL_RANK" in os.environ:
             from fewlabel.train.team import as_launched
@@ -31,6 +31,12 @@ def main() -> None:
         if end.code == INTERRUPTED:
             print("Stopped. Repeat the command to go on.", file=sys.stderr)
         raise
+
+
+def _leave_quickly() -> None:
+    """The last searches for garbage would take longer than a prediction."""
+    if "triton" not in sys.modules:  # training loads it, and it prints every object of its own that is left
+        gc.freeze()
 
 
 def _explained(error: Exception) -> str:

@@ -45,9 +45,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def require_format(content: dict[str, Any], known: int, path: Path, *, optional: bool = False) -> None:
     if (found := content.get("format", known if optional else None)) != known:
-        raise UserError(
-            f"{path} has format version {found}, and this fewlabel reads version {known}. Upgrade fewlabel."
-        )
+        fix = "Upgrade fewlabel." if isinstance(found, int) else "It must be a bare number."
+        raise UserError(f"{path} has format version {found!r}, and this fewlabel reads version {known}. {fix}")
 
 
 @contextmanager
