@@ -41,6 +41,7 @@ bench: .venv/.rivals
 	$(BIN)/python benchmarks/readers.py
 	$(BIN)/python benchmarks/tiling.py
 	$(BIN)/python benchmarks/clusters.py
+	$(BIN)/python benchmarks/large_reports.py
 	$(if $(DATA),$(BIN)/python benchmarks/same_score.py "$(DATA)")
 
 # Every test and figure that needs a GPU. The scores need DATA.

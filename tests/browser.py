@@ -13,12 +13,16 @@ MEDIA = {"screen": (360, 10), "print": (688, 8)}
 FAULTS = Path(__file__).with_name("page_faults.js").read_text()
 
 
+def installed():
+    return next(filter(None, map(shutil.which, BROWSERS)), None)
+
+
 @pytest.fixture(scope="session")
 def browser():
     """A function that gives the session's one tab. It skips only when called, so a test's other checks still run."""
     from playwright.sync_api import sync_playwright
 
-    found, started = next(filter(None, map(shutil.which, BROWSERS)), None), []
+    found, started = installed(), []
 
     def tab():
         if not found:
