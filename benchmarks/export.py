@@ -2,8 +2,8 @@
 
     python benchmarks/export.py RUN DATA [SHEET]
 
-It writes RUN.onnx. With a SHEET, its items are taken instead. The files must have the model's channels,
-in its order and units.
+It writes RUN.onnx. With a SHEET, its items are taken instead. The files are WFDB, EDF, npz or images, with the
+model's channels in its order and units. A span must be one window long.
 """
 
 import subprocess
