@@ -1,5 +1,6 @@
 """The map of two cohorts and their overlap on it (Soltanieh et al., arXiv 2304.06427)."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.spatial.distance import cdist
 
-from fewlabel.core.progress import progress_bar
+from fewlabel.core.progress import progress_bar, say
 from fewlabel.data.windows import Rows
 from fewlabel.measure.metrics import Array
 from fewlabel.measure.portrait import Portrait
@@ -56,6 +57,8 @@ def principal_plane(points: Array) -> Array:
 
 def umap(points: Array, seed: int) -> Array:
     """(count, 2): a place for each of `points` (count, width)."""
+    if "umap" not in sys.modules:
+        say("Loading UMAP. The first time after installing, it compiles for about a minute.")
     from umap import UMAP
 
     # Exact neighbours are quick for so few points, and spare UMAP the compiling of its own search.
