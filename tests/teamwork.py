@@ -36,8 +36,8 @@ def with_norms():
     return Supervised(encoder, nn.Linear(encoder.width, 3), nn.Identity(), "class")
 
 
-def _first_patches(patches):
-    return patches[..., 0].argsort(1)[:, :4]
+def _in_order(patches):
+    return patches[..., 0].argsort(1)
 
 
 def _built(method, other):
@@ -63,7 +63,7 @@ def first_step(method, x):
             if isinstance(child, nn.BatchNorm1d | nn.BatchNorm2d | nn.Dropout):
                 setattr(module, name, nn.Identity())
     if method == "mae":
-        objective.draw_shown = _first_patches
+        objective.draw_order = _in_order
     found = {}
 
     def record(_):

@@ -13,7 +13,7 @@ import fewlabel as fl
 from fewlabel.augment.views import ViewPlan
 from fewlabel.data.batches import Batch
 from fewlabel.objectives.byol import BYOL, direction_error
-from fewlabel.objectives.mae import MAE, hidden_error
+from fewlabel.objectives.mae import MAE
 from fewlabel.objectives.memory import Follower, Queue
 from fewlabel.objectives.moco import info_nce
 from fewlabel.objectives.simclr import nt_xent
@@ -167,22 +167,29 @@ def test_the_class_aware_loss_agrees_with_a_loop(labels):
 
 
 def test_maes_loss_is_the_mean_over_exactly_the_hidden_patches():
-    guess, patches, shown = drawn(2, 5, 3), torch.randn(2, 5, 3), torch.tensor([[4, 0], [1, 2]])
-    errors = [(guess[i, p] - patches[i, p]) ** 2 for i in range(2) for p in range(5) if p not in shown[i]]
-    assert_agree(hidden_error(guess, patches, shown), torch.cat(errors).mean(), guess)
+    mae, x = MAE(*encoder_and_views(3, 160, "small-transformer", ViewPlan())), torch.randn(2, 3, 160)
+    orders = torch.rand(2, 16).argsort(1)
+    mae.draw_order = lambda _: orders
+    errors = []
+    for patches, order in zip(mae.body.patches(mae.encoder.scale(x)), orders.tolist(), strict=True):
+        first, *seen = mae.body.tokens(patches[None], torch.tensor([order[:4]]))[0]
+        tokens = [first, *(seen[order.index(at)] if at in order[:4] else mae.mask_token for at in range(16))]
+        guess = mae.decoder((torch.stack(tokens) + mae.positions)[None])[0, 1:]
+        errors += [(guess[at] - patches[at]) ** 2 for at in order[4:]]
+    assert_agree(mae(Batch(x)), torch.cat(errors).mean(), mae.positions)
 
 
 def test_mae_cannot_see_what_it_hides_and_hides_the_same_share_of_each_window(monkeypatch):
     mae = MAE(*encoder_and_views(3, 160, "small-transformer", ViewPlan()))
     assert weights(mae) - weights(mae.encoder) == 102_942 - 4 * 64  # the paper's decoder has four more positions
     masks, fill_in = [], mae.fill_in
-    monkeypatch.setattr(mae, "fill_in", lambda patches, shown: masks.append(shown) or fill_in(patches, shown))
+    monkeypatch.setattr(mae, "fill_in", lambda patches, *both: masks.append(both) or fill_in(patches, *both))
     mae(Batch(torch.randn(20, 3, 160)))
-    (shown,) = masks
+    ((shown, hidden),) = masks
     assert [len(set(row)) for row in shown.tolist()] == [4] * 20
     assert len(shown.sort().values.unique(dim=0)) > 15
     patches = drawn(20, 16, 30)
-    (gradient,) = torch.autograd.grad(fill_in(patches, shown).square().sum(), patches)
+    (gradient,) = torch.autograd.grad(fill_in(patches, shown, hidden).square().sum(), patches)
     assert torch.equal(gradient.any(2), torch.zeros(20, 16, dtype=bool).scatter(1, shown, True))
 
 

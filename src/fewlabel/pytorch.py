@@ -28,7 +28,6 @@ from fewlabel.objectives.base import Phase as Phase
 from fewlabel.objectives.base import Pretraining as Pretraining
 from fewlabel.objectives.base import Update as Update
 from fewlabel.objectives.byol import direction_error as direction_error
-from fewlabel.objectives.mae import hidden_error as hidden_error
 from fewlabel.objectives.moco import info_nce as info_nce
 from fewlabel.objectives.moments import coral as coral
 from fewlabel.objectives.moments import mmd as mmd

@@ -3,6 +3,7 @@
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fewlabel.augment.views import Views
 from fewlabel.core.errors import UserError
@@ -13,12 +14,6 @@ from fewlabel.nets.transformers import Block, PatchTransformer, learned
 from fewlabel.objectives.base import Pretraining
 
 QUIET = 0.02  # in deviations of the cohort; it keeps a constant channel finite
-
-
-def hidden_error(guess: Tensor, patches: Tensor, shown: Tensor) -> Tensor:
-    """The mean squared error over `patches` (batch, length, values), but for those in `shown` (batch, count)."""
-    errors = (guess.float() - patches).square().mean(2)
-    return errors.scatter(1, shown, 0).sum() / (errors.numel() - shown.numel())
 
 
 class MAE(Pretraining):
@@ -53,20 +48,26 @@ class MAE(Pretraining):
         assert isinstance(self.encoder.body, PatchTransformer)
         return self.encoder.body
 
-    def fill_in(self, patches: Tensor, shown: Tensor) -> Tensor:
-        """A guess at all `patches` (batch, length, values), from those that `shown` (batch, count) numbers."""
+    def fill_in(self, patches: Tensor, shown: Tensor, hidden: Tensor) -> Tensor:
+        """A guess at the `patches` (batch, length, values) that `hidden` (batch, count) numbers, from those `shown`."""
         tokens = self.body.tokens(patches, shown)
-        slots = nn.functional.pad(shown + 1, (1, 0))[..., None].expand_as(tokens)  # the class token comes first
-        blanks = self.mask_token.to(tokens.dtype).expand(len(tokens), len(self.positions), -1)
-        return self.decoder(blanks.scatter(1, slots, tokens) + self.positions)[:, 1:]
+        # Attention knows no order. With the blanks first, the last block can stop after them.
+        slots = torch.cat([hidden + 1, functional.pad(shown + 1, (1, 0))], 1)  # the class token has position 0
+        blanks = self.mask_token.to(tokens.dtype).expand(*hidden.shape, -1)
+        *blocks, last, to_values = self.decoder
+        x = torch.cat([blanks, tokens], 1) + functional.embedding(slots, self.positions)
+        for block in blocks:
+            x = block(x)
+        return to_values(last(x, outputs=hidden.shape[1]))
 
-    def draw_shown(self, patches: Tensor) -> Tensor:
-        return torch.rand(patches.shape[:2], device=patches.device).argsort(1)[:, : self.shown]
+    def draw_order(self, patches: Tensor) -> Tensor:
+        return torch.rand(patches.shape[:2], device=patches.device).argsort(1)
 
     def forward(self, batch: Batch) -> Tensor:
         x = target = self.encoder.of_signals("MAE").scale(self.views(batch.x))
         if self.shapes:
             target = (x - x.mean(-1, keepdim=True)) / (x.std(-1, keepdim=True) + QUIET)
         patches = self.body.patches(x)
-        shown = self.draw_shown(patches)
-        return hidden_error(self.fill_in(patches, shown), self.body.patches(target), shown)
+        shown, hidden = self.draw_order(patches).tensor_split([self.shown], 1)
+        wanted = self.body.patches(target).take_along_dim(hidden[..., None], 1)
+        return functional.mse_loss(self.fill_in(patches, shown, hidden).float(), wanted)
