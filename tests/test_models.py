@@ -107,14 +107,12 @@ def test_linear_heads_agree_with_scikit_learn(kind, monkeypatch):
     score = 5 * scaled[:, :3] + rng.normal(size=(300, 3))
     if kind == "class":
         targets = np.eye(3)[score.argmax(1)]
-        expected = (
-            LogisticRegression(alpha=0.1, tol=1e-8, max_iter=1000).fit(scaled, score.argmax(1)).predict_proba(scaled)
-        )
+        expected = LogisticRegression(C=10, tol=1e-8, max_iter=1000).fit(scaled, score.argmax(1)).predict_proba(scaled)
     elif kind == "multilabel":
         targets = score > 0
         expected = np.stack(
             [
-                LogisticRegression(alpha=0.1, tol=1e-8, max_iter=1000).fit(scaled, y).predict_proba(scaled)[:, 1]
+                LogisticRegression(C=10, tol=1e-8, max_iter=1000).fit(scaled, y).predict_proba(scaled)[:, 1]
                 for y in targets.T
             ],
             1,
