@@ -199,6 +199,7 @@ def test_ambiguous_pairs_and_differing_scorers_are_problems(tmp_path):
         ("a_hypnogram.txt", "onset stage\n0 W\n60 N3\n90 ?\n120 R\n"),
         ("a.csv", "onset_s,duration_s,stage\n0,60,W\n60,30,N3\n120,30,R\n"),
         ("a_hypnogram.csv", "onset,stage\n0,W\n30,W\n60,N3\n120,R\n"),
+        ("a.csv", "onset,duration,stage,note\n0,60,W,lights off\n60,30,N3\n120,30,R\n"),
         (
             "a_hypnogram.txt",
             "Night one\n\nTime [hh:mm:ss]\tSleep Stage\n22:00:00\tW\n22:00:30\tW\n22:01:00\tS3\n22:02:00\tR",

@@ -74,7 +74,7 @@ def _from_columns(header: list[str], body: list[list[str]], named: list[int]) ->
         raise ValueError(f"{' and '.join(header[at] for at in staged)} hold different stages. Keep one column")
     at = next((at for at in named if at in staged or any(stage_of(row[at]) for row in body)), named[0])
     texts = [row[at] for row in body]
-    times = [list(cells) for cells in zip(*body, strict=True) if all(map(_is_time, cells))]
+    times = [list(cells) for cells in zip(*body, strict=False) if all(map(_is_time, cells))]
     if not (onsets := column(*ONSET_HEADERS) or (times[0] if times else [])):
         epochs = list(map(float, column("epoch( (no|nr|number))?")))
         if epochs and (epochs[0] > 1 or any(after - before != 1 for before, after in pairwise(epochs))):
