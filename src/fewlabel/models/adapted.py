@@ -63,7 +63,7 @@ def by_default(training: SelfTraining) -> Adapted:
     wanted = list(choices)[0 if rebalanced or data.contract.is_image else 1 :]
     if training.tuned:  # reverse validation knows only the source's labels, and must not overrule the target's
         wanted.remove("unadapted")
-    elif data.task.kind != "class" and found["adapted"] < reverse.score(old.outputs) - FAR_BEHIND:
+    elif data.task.kind != "class" and found["adapted"] < found.get("refitted", found["unadapted"]) - FAR_BEHIND:
         wanted = list(choices)[2:]  # with no vote to lift them, predictors this far behind only dilute the model
     choice = next(name for name in wanted if found[name] >= max(map(found.__getitem__, wanted)) - TOLERANCE)
     facts = {"choice": choice, "reverse": found, "rebalanced": rebalanced}

@@ -5,7 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -15,8 +15,6 @@ from matplotlib.transforms import Bbox
 from fewlabel.core.geojson import DISTINCT_COLOURS
 from fewlabel.report.page import embedded
 from fewlabel.report.wording import short
-
-Arguments = ParamSpec("Arguments")
 
 INK, GREY = "#1c2430", "#8a94a3"
 MARKERS = "ox^s+Dv1<P>2*X3p4hd|"
